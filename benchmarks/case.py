@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.layers.expansion import expand
-from runner.layers.graph import Node, initial_weights, place
+from runner.graph.expansion import expand
+from runner.graph.nodes import Node, infer_shapes, initial_weights
 
 FIXED, FORWARD, TRAINING = "fixed", "forward", "training"
 SEED = 0  # Of weights and inputs, so that every process makes the same ones.
@@ -31,7 +31,7 @@ class Case:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        return place(expand(self.layers).links, self.shape[1:])
+        return infer_shapes(expand(self.layers).links, self.shape[1:])
 
     @property
     def flops(self) -> int:

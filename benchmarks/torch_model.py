@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from runner.graph.expansion import INPUT
+from runner.graph.nodes import Node
 from runner.layers.base import Arrays
-from runner.layers.expansion import INPUT
-from runner.layers.graph import Node
 from runner.layers.window import Sides
 
 Operation = Callable[[Any], Tensor]

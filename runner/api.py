@@ -20,12 +20,12 @@ from runner.config.spec import Count, Spec
 from runner.data.arrays import numeric
 from runner.data.inputs import Batch
 from runner.errors import ConfigError
+from runner.formats.weights import fitting_weights, locate_weights, read_weights
+from runner.graph.expansion import expand
+from runner.graph.nodes import infer_shapes, initial_weights
+from runner.job.cache import JobCache
 from runner.job.preparation import prepare
 from runner.job.single import Run
-from runner.job.weights import fitting_weights, locate_weights, read_weights
-from runner.job.workspace import Workspace
-from runner.layers.expansion import expand
-from runner.layers.graph import initial_weights, place
 from runner.machine import user_path
 from runner.record.record import Record
 from runner.record.results import Row, load_results
@@ -35,7 +35,7 @@ from runner.sweep.request import Request
 from runner.sweep.validation import validate
 
 if TYPE_CHECKING:
-    from runner.stack.stack import Stack
+    from runner.runtime.stack import Stack
 
 
 @dataclass
@@ -105,9 +105,9 @@ def run(
         tables = sweep.start(request, validate(request))
         assert sweep.folder
         return SweepResult(sweep.folder.path, tables.summary)
-    workspace, unsaved = Workspace(), _Collector()
-    job = prepare(request.single(), workspace)
-    folder, record = Run(job, workspace).start(watchers=[] if job.saves_output else [unsaved])
+    cache, unsaved = JobCache(), _Collector()
+    job = prepare(request.single(), cache)
+    folder, record = Run(job, cache).start(watchers=[] if job.saves_output else [unsaved])
     return Result(folder, record, job.input.names if len(job.graphs) > 1 else None, unsaved)
 
 
@@ -147,11 +147,11 @@ def build(
     if len(input_shape) != 4:
         raise ConfigError(f"input_shape should be [batch, height, width, channels], not {list(input_shape)}")
     arguments, settings = _BuildArguments.parse({"input_shape": input_shape, "seed": seed}), Compute.parse(compute)
-    nodes = place(expand(layers).links, arguments.input_shape[1:])
+    nodes = infer_shapes(expand(layers).links, arguments.input_shape[1:])
     given = None
     if weights is not None:
         found = weights if isinstance(weights, Mapping) else read_weights(locate_weights(os.fspath(weights)))
         given = fitting_weights({key: np.asarray(value) for key, value in found.items()}, nodes, strict=weights_strict)
-    from runner.stack.stack import Stack
+    from runner.runtime.stack import Stack
 
     return Stack(nodes, initial_weights(nodes, arguments.seed, given), settings)

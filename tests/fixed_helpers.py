@@ -4,8 +4,8 @@ import numpy as np
 from scipy import signal
 
 import runner
-from runner.layers.expansion import expand
-from runner.layers.graph import place, reference_outputs
+from runner.graph.expansion import expand
+from runner.graph.nodes import infer_shapes, reference_outputs
 
 BOUNDARIES = ("zero", "constant", "symmetric", "reflect", "wrap", "edge")
 
@@ -47,7 +47,7 @@ def compute(layers, values, *, expect=None, **settings):
 
 def reference(layers, values):
     x = as_batch(values)
-    *_, (_, y) = reference_outputs(place(expand(layers).links, x.shape[1:]), {}, x)
+    *_, (_, y) = reference_outputs(infer_shapes(expand(layers).links, x.shape[1:]), {}, x)
     return y
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import runner
-from runner.layers.graph import reference_outputs
-from runner.stack import conv_lowerings, split
+from runner.graph.nodes import reference_outputs
+from runner.lowering import conv_lowerings
+from runner.runtime import split
 
 RELU, POOL, NORM = {"type": "activation", "fn": "relu"}, {"type": "pool"}, {"type": "batchnorm"}
 

@@ -8,7 +8,7 @@ from benchmarks.case import FIXED, Case
 from benchmarks.cases import all_cases
 from benchmarks.measure import Measured
 from benchmarks.worker import Prepared
-from runner.layers.graph import reference_outputs
+from runner.graph.nodes import reference_outputs
 
 
 def test_every_case_fits_its_input_and_a_seed_repeats_the_draw():

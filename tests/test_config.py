@@ -11,8 +11,8 @@ import runner
 from runner.config.composition import Library
 from runner.config.overrides import parse_override, spell
 from runner.config.yaml_file import dump_yaml, read_yaml
+from runner.job.cache import JobCache
 from runner.job.preparation import prepare
-from runner.job.workspace import Workspace
 from runner.sweep.request import Request
 
 RELU = {"type": "activation", "fn": "relu"}
@@ -31,7 +31,7 @@ def config(*overrides, dirs=(), base=None):
 
 
 def layers(*overrides, base=None):
-    job = prepare(Request(overrides, Library(), base=base).single(), Workspace())
+    job = prepare(Request(overrides, Library(), base=base).single(), JobCache())
     return {node.name: node.layer for node in job.nodes}
 
 

@@ -17,7 +17,7 @@ from fixed_helpers import (
 )
 
 from runner.layers.activation import FORMULAS
-from runner.stack import fixed_lowerings
+from runner.lowering import fixed_lowerings
 
 KINDS = ("max", "avg", "l2")
 # Kernel sizes that lead to each lowering: odd, even and not square.

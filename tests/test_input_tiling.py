@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from runner.errors import ShapeError
-from runner.job.tiling import plan_tilings
-from runner.layers.expansion import expand
-from runner.layers.graph import initial_weights, place, reference_outputs
+from runner.graph.expansion import expand
+from runner.graph.nodes import infer_shapes, initial_weights, reference_outputs
+from runner.graph.tiling import plan_tilings
 
 SOBEL = {"type": "conv", "kernel": "sobel_x", "mode": "same"}
 
 
 def graphs_of(layers, sizes):
     links = expand(layers).links
-    return {(*size, 1): place(links, (*size, 1)) for size in sizes}
+    return {(*size, 1): infer_shapes(links, (*size, 1)) for size in sizes}
 
 
 def random_layer(rng):
@@ -39,7 +39,7 @@ def assert_tiles_match_the_whole(layers, nodes, tiling, x):
     pieced = {name: np.full_like(y, np.nan) for name, y in whole.items()}
     for rows, columns in tiling.cuts(x.shape[1:]):
         tile = x[:, rows.source, columns.source]
-        for node, y in reference_outputs(place(nodes, tile.shape[1:]), weights, tile):
+        for node, y in reference_outputs(infer_shapes(nodes, tile.shape[1:]), weights, tile):
             name = node.name
             pieced[name][:, rows.target[name], columns.target[name]] = y[:, rows.kept[name], columns.kept[name]]
     for name, y in whole.items():

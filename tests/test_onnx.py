@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from runner.errors import ConfigError, ShapeError
+from runner.graph.expansion import expand
+from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
 from runner.layers.activation import FORMULAS
-from runner.layers.expansion import expand
-from runner.layers.graph import declared_weights, place, reference_outputs
 from runner.layers.registry import BUILT_IN
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
-from runner.export.onnx import to_onnx  # noqa: E402
-from runner.export.operators import OPERATORS  # noqa: E402
+from runner.formats.onnx.export import to_onnx  # noqa: E402
+from runner.formats.onnx.operators import OPERATORS  # noqa: E402
 
 KINDS = ["max", "avg", "l2"]
 BOUNDARIES = ["zero", "constant", "symmetric", "reflect", "wrap", "edge"]
@@ -30,7 +30,7 @@ def in_onnx_runtime(model, x):
 
 
 def assert_same_as_reference(layers, shape=(6, 7, 4), layout="nhwc"):
-    nodes, rng = place(expand(layers).links, shape), np.random.default_rng(0)
+    nodes, rng = infer_shapes(expand(layers).links, shape), np.random.default_rng(0)
     weights = {key: rng.normal(size=weight.shape) for key, weight in declared_weights(nodes).items()}
     weights |= {key: values**2 + 0.1 for key, values in weights.items() if key.endswith("running_var")}
     x = rng.normal(size=(3, *shape)).astype(np.float32)
@@ -63,7 +63,7 @@ ROW_POOL = {"type": "pool", "size": [1, 2]}
     ],
 )
 def test_hand_worked_values(row, layer, expected):
-    model = to_onnx(place(expand([layer]).links, (1, len(row), 1)), {})
+    model = to_onnx(infer_shapes(expand([layer]).links, (1, len(row), 1)), {})
     np.testing.assert_allclose(in_onnx_runtime(model, np.reshape(row, (1, 1, -1, 1))).ravel(), expected, atol=1e-6)
 
 
@@ -140,7 +140,7 @@ def test_random_windows(variant):
 
 
 def test_weights_past_the_size_of_an_onnx_file_are_refused():
-    nodes = place(expand([{"type": "dense", "units": 1000}]).links, (1000, 1000, 1))
+    nodes = infer_shapes(expand([{"type": "dense", "units": 1000}]).links, (1000, 1000, 1))
     with pytest.raises(ConfigError, match=r"\(dense1\): the weights take 4\.0 GB"):
         to_onnx(nodes, {})
 
@@ -152,7 +152,7 @@ def test_a_usual_net_has_the_operators_of_a_pytorch_export():
         {"type": "pool", "size": 3, "stride": 2, "padding": 1},
         {"type": "dense", "units": 2},
     ]
-    nodes = place(expand(layers).links, (8, 8, 1))
+    nodes = infer_shapes(expand(layers).links, (8, 8, 1))
     weights = {key: np.zeros(weight.shape) for key, weight in declared_weights(nodes).items()}
     graph = to_onnx(nodes, weights, layout="nchw").graph
     assert [node.op_type for node in graph.node] == ["Conv", "Relu", "MaxPool", "Flatten", "Gemm"]

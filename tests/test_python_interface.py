@@ -12,10 +12,10 @@ import scipy.stats
 from commands import QUICK, environment, record_of
 
 import runner
-from runner.job.sampling import median_interval, sample
 from runner.record.folder import claim_folder
 from runner.record.summary import ArraySummary
-from runner.stack import program_cache
+from runner.runtime import program_cache
+from runner.runtime.sampling import median_interval, sample
 
 LEARNED = [
     {"type": "conv", "filters": 3, "size": 3},

@@ -15,9 +15,9 @@ from PIL import Image
 
 import runner
 from runner.errors import ShapeError
-from runner.job.workspace import Workspace
-from runner.layers.expansion import expand
-from runner.layers.graph import declared_weights, place, reference_outputs
+from runner.graph.expansion import expand
+from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
+from runner.job.cache import JobCache
 from runner.report import example as examples
 from runner.report.colours import Scale
 from runner.report.groups import estimate, pareto_front
@@ -52,7 +52,7 @@ def test_a_training_run():
     text = Path("elsewhere/report.html").read_text(encoding="utf-8")
     assert f"{result.record['metrics']['test_accuracy']:.2%}" in text
     assert f"python -m runner rerun {result.dir.name}" in text
-    *_, (_, scores) = examples.recover(result.dir, result.record, Workspace()).outputs()
+    *_, (_, scores) = examples.recover(result.dir, result.record, JobCache()).outputs()
     np.testing.assert_allclose(scores, result.output[0], atol=1e-5)
 
     (result.dir / "weights.safetensors").unlink()
@@ -90,7 +90,7 @@ def test_a_large_example_is_cropped_about_its_centre(monkeypatch):
     monkeypatch.setattr(examples, "_MOST_VALUES", 2000)
     x = np.arange(1600, dtype=np.float32).reshape(40, 40)
     result = runner.run({"input": {"source": x}, "layers": [CONV]}, QUICK)
-    example = examples.recover(result.dir, result.record, Workspace())
+    example = examples.recover(result.dir, result.record, JobCache())
     np.testing.assert_array_equal(example.input[..., 0], x[5:35, 5:35])
     assert "central 30x30 pixels" in example.note
 
@@ -166,7 +166,7 @@ def test_every_sum_shown_adds_up_and_points_at_its_own_terms():
     draw, rng, checked = random.Random(0), np.random.default_rng(0), 0
     while checked < 60:
         try:
-            (node,) = nodes = place(expand([random_layer(draw)]).links, (4, 5, 4))
+            (node,) = nodes = infer_shapes(expand([random_layer(draw)]).links, (4, 5, 4))
         except ShapeError:
             continue
         weights = {key: rng.integers(-9, 9, weight.shape) * 1.0 for key, weight in declared_weights(nodes).items()}

@@ -8,7 +8,7 @@ from commands import ROOT, cli
 
 from runner.config.experiment import Experiment
 from runner.errors import ConfigError
-from runner.layers.expansion import expand
+from runner.graph.expansion import expand
 
 jsonschema = pytest.importorskip("jsonschema")
 

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 import runner
 from runner.config.input import InputSpec
 from runner.data.inputs import open_input
-from runner.job.weights import locate_weights, write_tensors
+from runner.formats.weights import locate_weights, write_tensors
 
 LAYERS = [{"type": "conv", "filters": 1, "size": [1, 2]}, {"type": "dense", "units": 1, "bias": False}]
 CONFIG = {"input": {"source": [[1, 2, 3]]}, "layers": LAYERS}

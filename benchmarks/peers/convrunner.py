@@ -10,8 +10,8 @@ import optax
 import runner
 from benchmarks.case import SEED, TRAINING, Case
 from benchmarks.peers import Variant, in_key_order
-from runner.stack.compiler import compile_function
-from runner.stack.stack import Stack
+from runner.runtime.compiler import compile_function
+from runner.runtime.stack import Stack
 
 runner.setup_jax()
 

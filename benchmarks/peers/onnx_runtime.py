@@ -7,7 +7,7 @@ import onnxruntime
 
 from benchmarks.case import Case
 from benchmarks.peers import Variant
-from runner.export.onnx import to_onnx
+from runner.formats.onnx.export import to_onnx
 from runner.machine import usable_cores
 
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from scipy import special
 
-from runner.layers.graph import Node
+from runner.graph.nodes import Node
 
 Planes = list[np.ndarray]
 Operation = Callable[[Planes], Planes]

@@ -22,7 +22,7 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("--shape", type=int, nargs=3, metavar=("H", "W", "C"), help="of one input (the run's)")
     options = parser.parse_args(arguments)
     import_extra("onnx", "onnx", "export")
-    from runner.export.onnx import require_built_in, to_onnx
+    from runner.formats.onnx.export import require_built_in, to_onnx
     from runner.job.stored_stack import StoredStack, recorded_shape
 
     if is_sweep(folder := options.run):

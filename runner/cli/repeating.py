@@ -10,9 +10,9 @@ from runner.cli.text import labelled, show
 from runner.config.composition import Library
 from runner.config.overrides import Override, parse_override
 from runner.errors import ConfigError
+from runner.job.cache import JobCache
 from runner.job.single import Run
 from runner.job.stored import match_recorded_cpu, stored_job, unfinished_job
-from runner.job.workspace import Workspace
 from runner.layers.registry import imports_allowed
 from runner.record.comparison import output_verdict
 from runner.record.record import Record, read_record
@@ -32,12 +32,12 @@ def rerun(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if is_sweep(original := options.run):
         raise ConfigError(f"{original} is a sweep; name one of the job folders in it, or use resume")
-    recorded, workspace, overrides = read_record(original), Workspace(), _fixed(options.overrides)
+    recorded, cache, overrides = read_record(original), JobCache(), _fixed(options.overrides)
     if launching := next(filter(_is_about_launching, overrides), None):
         raise ConfigError(f"{launching.key}: rerun runs one job, in this process")
     with imports_allowed(options.allow_import):
-        job = stored_job(original, recorded, workspace, Library(options.config_dir), overrides)
-    folder, record = carry_out(Run(job, workspace), match_recorded_cpu(recorded))
+        job = stored_job(original, recorded, cache, Library(options.config_dir), overrides)
+    folder, record = carry_out(Run(job, cache), match_recorded_cpu(recorded))
     show_folder(folder)
     show("", *_changes(recorded, record))
     if recorded["output"] is None:
@@ -92,11 +92,11 @@ def resume(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     with imports_allowed(options.allow_import):
         if is_sweep(folder):
             return carry_out_sweep(lambda sweep: sweep.resume(folder, overrides))
-        record, workspace = read_record(folder), Workspace()
+        record, cache = read_record(folder), JobCache()
         if record["status"] == "completed":
             show("nothing to resume: the run is completed")
         else:
-            carry_out(Run(unfinished_job(folder, record, workspace), workspace, folder), match_recorded_cpu(record))
+            carry_out(Run(unfinished_job(folder, record, cache), cache, folder), match_recorded_cpu(record))
     show_folder(folder)
     return 0
 

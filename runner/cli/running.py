@@ -13,8 +13,8 @@ from runner.config.yaml_file import dump_yaml
 from runner.errors import ConfigError, RunError
 from runner.importing import lasting_objects
 from runner.jax_setup import setup_jax
+from runner.job.cache import JobCache
 from runner.job.preparation import prepare
-from runner.job.workspace import Workspace
 from runner.record.record import LOG, Record
 from runner.sweep.request import Request
 
@@ -31,15 +31,15 @@ def run_experiment(options: argparse.Namespace) -> int:
         return 0
     if request.is_sweep:
         return _start_sweep(request, options.dry_run)
-    workspace = Workspace()
-    job = prepare(request.single(), workspace)
+    cache = JobCache()
+    job = prepare(request.single(), cache)
     from runner.cli.run_view import show_stack
     from runner.job.single import Run
 
     if options.dry_run:
         show_stack(job)
     else:
-        show_folder(carry_out(Run(job, workspace))[0])
+        show_folder(carry_out(Run(job, cache))[0])
     return 0
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from runner.data.inputs import Batch
+from runner.graph.nodes import reference_outputs
 from runner.job.preparation import Job
 from runner.job.stacks import Stacks
-from runner.layers.graph import reference_outputs
 from runner.record.difference import Difference, tolerance
 from runner.record.record import finite
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from runner.data.inputs import Batch
 from runner.errors import RunError
+from runner.job.cache import JobCache
 from runner.job.checking import Check
 from runner.job.environment import environment
 from runner.job.forward import Watcher, run_forward
@@ -15,11 +16,10 @@ from runner.job.preparation import Job
 from runner.job.provenance import copy_small_files, files_read
 from runner.job.recording import layer_entries, log
 from runner.job.stacks import Stacks
-from runner.job.timing import time_stack
-from runner.job.workspace import Workspace
 from runner.progress import Progress, silent
 from runner.record.record import CHECKPOINT, Record, write_record
 from runner.record.summary import ArraySummary
+from runner.runtime.timing import time_stack
 
 
 class _InputWatcher:
@@ -34,22 +34,22 @@ def execute(
     job: Job,
     folder: Path,
     record: Record,
-    workspace: Workspace,
+    cache: JobCache,
     progress: Progress = silent,
     watchers: Sequence[Watcher] = (),
 ) -> Stacks:
     """Train if asked, run the input through, time and check, filling in `record` on the way."""
     record["layers"] = layer_entries(job)
-    record["files"] = files_read(job, workspace)
-    copy_small_files(record["files"], folder, workspace.copies)
-    stacks = Stacks(job, workspace)
-    _compile(job, stacks, record, workspace)
+    record["files"] = files_read(job, cache)
+    copy_small_files(record["files"], folder, cache.copies)
+    stacks = Stacks(job, cache)
+    _compile(job, stacks, record, cache)
     if job.experiment.train.epochs:
         from runner.training.loop import train
 
         write_record(folder, record)  # So that resume can tell whether the files have changed.
-        record["metrics"] = train(job, stacks, folder, workspace, progress)
-    first_batch = _evaluate(job, stacks, folder, record, workspace, progress, watchers)
+        record["metrics"] = train(job, stacks, folder, cache, progress)
+    first_batch = _evaluate(job, stacks, folder, record, cache, progress, watchers)
     record["timing"] |= time_stack(stacks.first, first_batch, job.experiment.timing)
     log(folder, f"compiled in {record['timing']['compile_ms']:.0f} ms; median {record['timing']['median_ms']} ms")
     if (check := record["check"]) and not check["passed"]:
@@ -61,11 +61,11 @@ def execute(
     return stacks
 
 
-def _compile(job: Job, stacks: Stacks, record: Record, workspace: Workspace) -> None:
+def _compile(job: Job, stacks: Stacks, record: Record, cache: JobCache) -> None:
     stack = stacks.first
     record["env"] = environment(job, stack.devices)
     program = stack.program(job.batch)
-    record["timing"] = workspace.compile_cost(program.compiled)
+    record["timing"] = cache.compile_cost(program.compiled)
     for entry in record["layers"]:
         entry["lowering"] = program.lowerings[entry["name"]]
 
@@ -75,18 +75,18 @@ def _evaluate(
     stacks: Stacks,
     folder: Path,
     record: Record,
-    workspace: Workspace,
+    cache: JobCache,
     progress: Progress,
     watchers: Sequence[Watcher],
 ) -> np.ndarray:
     """The pass over the input, and all that is read off it. Returns the first batch."""
     summary_key = (job.input_key, job.experiment.storage_dtype)
-    inputs = None if workspace.has("input summary", summary_key) else _InputWatcher()
+    inputs = None if cache.has("input summary", summary_key) else _InputWatcher()
     check = Check(job, stacks) if job.experiment.check else None
     predictions = Predictions(job, folder) if gives_scores(job) else None
     active = [watcher for watcher in (inputs, check, predictions, *watchers) if watcher is not None]
     record["output"], first_batch = run_forward(job, stacks, folder, active, progress)
-    record["input"] = workspace.get("input summary", summary_key, lambda: inputs and inputs.summary.result())
+    record["input"] = cache.get("input summary", summary_key, lambda: inputs and inputs.summary.result())
     record["check"] = check and check.result()
     record["metrics"] |= predictions.metrics() if predictions else {}
     return first_batch

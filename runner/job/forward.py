@@ -10,15 +10,15 @@ import numpy as np
 
 from runner.data.inputs import Batch
 from runner.data.threads import Behind
+from runner.graph.tiling import Tiling, plan_tilings
 from runner.job.outputs import Outputs
 from runner.job.pictures import Pictures
 from runner.job.preparation import Job
 from runner.job.stacks import Stacks
-from runner.job.tiling import Tiling, plan_tilings
 from runner.layers.base import Shape
 from runner.progress import Progress
 from runner.record.summary import ArraySummary
-from runner.stack.stack import Stack
+from runner.runtime.stack import Stack
 
 
 class Watcher(Protocol):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.data.sources import source_name
-from runner.job.weights import HUB
+from runner.formats.weights import HUB
 from runner.layers import fixed_kernel
 from runner.machine import user_path
 

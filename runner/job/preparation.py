@@ -10,19 +10,19 @@ import numpy as np
 from runner.config.experiment import Experiment
 from runner.data.inputs import Input, open_input
 from runner.errors import ConfigError, ShapeError, dims
-from runner.job.order import Order
+from runner.formats.weights import fitting_weights, locate_weights, read_weights
+from runner.graph.expansion import expand
+from runner.graph.nodes import Node, declared_weights, infer_shapes
+from runner.job.cache import JobCache
 from runner.job.resources import choose_batch, require_room
-from runner.job.weights import fitting_weights, locate_weights, read_weights
-from runner.job.workspace import Workspace
+from runner.job.spec import JobSpec
 from runner.layers.activation import Softmax
 from runner.layers.base import Shape
-from runner.layers.expansion import expand
-from runner.layers.graph import Node, declared_weights, place
 
 
 @dataclass
 class Job:
-    order: Order
+    order: JobSpec
     experiment: Experiment
     input: Input
     input_key: str  # Equal for jobs whose inputs hold the same values.
@@ -42,33 +42,33 @@ class Job:
         return self.order.swept is None if wanted == "auto" else bool(wanted)
 
 
-def prepare(order: Order, workspace: Workspace) -> Job:
+def prepare(order: JobSpec, cache: JobCache) -> Job:
     experiment = Experiment.parse(order.config)
     links = expand(experiment.layers).links
-    source, input_key = _open(order, experiment, workspace)
-    job = Job(order, experiment, source, input_key, {shape: place(links, shape) for shape in source.shapes})
+    source, input_key = _open(order, experiment, cache)
+    job = Job(order, experiment, source, input_key, {shape: infer_shapes(links, shape) for shape in source.shapes})
     _require_one_set_of_weights(job)
     job.batch = choose_batch(job)
     require_room(job)
     if experiment.train.epochs:
         _require_trainable(job)
     if name := experiment.weights:
-        job.weights_file, found = workspace.get("weights", name, lambda: (p := locate_weights(name), read_weights(p)))
+        job.weights_file, found = cache.get("weights", name, lambda: (p := locate_weights(name), read_weights(p)))
         job.loaded_weights = fitting_weights(found, job.nodes, strict=experiment.weights_strict)
     return job
 
 
-def _open(order: Order, experiment: Experiment, workspace: Workspace) -> tuple[Input, str]:
+def _open(order: JobSpec, experiment: Experiment, cache: JobCache) -> tuple[Input, str]:
     training = experiment.train.epochs > 0
     key = json.dumps([order.config["input"], training])
 
     def open_with_seed() -> Input:
         return open_input(experiment.input, experiment.seed, training=training)
 
-    if not (source := workspace.get("input", key, open_with_seed)).seeded:
+    if not (source := cache.get("input", key, open_with_seed)).seeded:
         return source, key
     key += str(experiment.seed)
-    return workspace.get("input", key, open_with_seed), key
+    return cache.get("input", key, open_with_seed), key
 
 
 def _require_one_set_of_weights(job: Job) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 
 from runner.atomic import write_atomic
 from runner.errors import ConfigError
+from runner.job.cache import JobCache
 from runner.job.paths import named_paths
 from runner.job.preparation import Job
-from runner.job.workspace import Workspace
 
 COPIES = "files"
 # Of all the files that one path in the config stands for.
@@ -27,7 +27,7 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def files_read(job: Job, workspace: Workspace) -> list[Entry]:
+def files_read(job: Job, cache: JobCache) -> list[Entry]:
     """`source` is how the config names the file, and `name` is the file's place below that."""
     groups = {str(path.absolute()): [path] for node in job.nodes for path in node.layer.files()}
     if job.weights_file:
@@ -36,14 +36,14 @@ def files_read(job: Job, workspace: Workspace) -> list[Entry]:
     for path in job.input.files:
         groups.setdefault(settings["classes" if str(path) == settings["classes"] else "source"], []).append(path)
     own = named_paths(job.order.config)
-    return [entry for source, paths in groups.items() for entry in _steady_entries(source, paths, own, workspace)]
+    return [entry for source, paths in groups.items() for entry in _steady_entries(source, paths, own, cache)]
 
 
-def _steady_entries(source: str, paths: Sequence[Path], own: Sequence[str], workspace: Workspace) -> list[Entry]:
+def _steady_entries(source: str, paths: Sequence[Path], own: Sequence[str], cache: JobCache) -> list[Entry]:
     """Hashed once for all the jobs of a sweep, which must all read the same content."""
     stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, paths)]
     read = partial(_entries, source, paths, source in own)
-    first_stamps, entries = workspace.get("files", (source, *paths), lambda: (stamps, read()))
+    first_stamps, entries = cache.get("files", (source, *paths), lambda: (stamps, read()))
     if stamps != first_stamps:
         require_unchanged(entries, read(), {})
     return entries

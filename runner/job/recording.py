@@ -8,8 +8,8 @@ from typing import Any
 
 from runner.atomic import write_atomic
 from runner.config.yaml_file import dump_yaml
-from runner.job.order import Order
 from runner.job.preparation import Job
+from runner.job.spec import JobSpec
 from runner.record.record import CONFIG, FORMAT, LOG, Record, now, outcome, write_record
 from runner.record.settings import flat_settings
 
@@ -38,7 +38,7 @@ def layer_entries(job: Job) -> list[dict[str, Any]]:
 
 
 @contextmanager
-def recording(order: Order, folder: Path) -> Iterator[Record]:
+def recording(order: JobSpec, folder: Path) -> Iterator[Record]:
     """Writes the record as `running`, lends it out to be filled in, and writes how it ended. Hold the folder's lock."""
     record: Record = {
         "format": FORMAT,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from runner import limits
 from runner.data.guards import in_units, require_memory
 from runner.errors import ShapeError, dims
-from runner.layers.graph import Node
+from runner.graph.nodes import Node
 
 if TYPE_CHECKING:
     from runner.job.preparation import Job

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runner.job.cache import JobCache
 from runner.job.preparation import Job
 from runner.job.recording import recording
-from runner.job.workspace import Workspace
 from runner.progress import Progress, silent
 from runner.record.folder import claim_folder, sole_use
 from runner.record.record import Record
@@ -22,7 +22,7 @@ class Run:
     """`folder` and `record` are there as soon as the run has started, also if it then raises."""
 
     job: Job
-    workspace: Workspace
+    cache: JobCache
     folder: Path | None = None
     record: Record | None = None
     stacks: "Stacks | None" = None
@@ -30,11 +30,11 @@ class Run:
     def start(self, progress: Progress = silent, watchers: Sequence["Watcher"] = ()) -> tuple[Path, Record]:
         """Runs in a new folder, or continues in `folder`."""
         from runner.job.execution import execute
-        from runner.stack.target import find_devices
+        from runner.runtime.devices import find_devices
 
         experiment = self.job.experiment
         find_devices(experiment.device)  # An absent device is a config error, which leaves no folder.
         self.folder = self.folder or claim_folder(experiment.out, experiment.name)
         with sole_use(self.folder), recording(self.job.order, self.folder) as self.record:
-            self.stacks = execute(self.job, self.folder, self.record, self.workspace, progress, watchers)
+            self.stacks = execute(self.job, self.folder, self.record, self.cache, progress, watchers)
         return self.folder, self.record

@@ -8,11 +8,11 @@ from runner.config.composition import Library
 from runner.config.declaration import declare, draft
 from runner.config.interpolation import literal
 from runner.config.overrides import Override
-from runner.job.order import make_order
+from runner.job.cache import JobCache
 from runner.job.preparation import Job, prepare
 from runner.job.provenance import files_read, require_unchanged
+from runner.job.spec import resolve_spec
 from runner.job.stored_stack import stored_config
-from runner.job.workspace import Workspace
 from runner.machine import core_ids, keep_to_cores
 from runner.record.record import Record
 
@@ -20,7 +20,7 @@ _MOST_DEVICES = 256
 
 
 def stored_job(
-    folder: Path, record: Record, workspace: Workspace, library: Library, overrides: Sequence[Override] = ()
+    folder: Path, record: Record, cache: JobCache, library: Library, overrides: Sequence[Override] = ()
 ) -> Job:
     """The job as recorded, reading the folder's own copies of small files. Refuses files that have changed."""
     config, moved = stored_config(folder, record)
@@ -28,14 +28,14 @@ def stored_job(
     if not folder.absolute().is_relative_to(config["out"]):
         config["out"] = "outputs"  # A folder that has been moved does not get to choose where we write.
     texts = [*record["overrides"], *map(str, overrides)]
-    job = prepare(make_order(declare(draft(library, overrides, literal(config)), texts)), workspace)
-    require_unchanged(record["files"], files_read(job, workspace), moved)
+    job = prepare(resolve_spec(declare(draft(library, overrides, literal(config)), texts)), cache)
+    require_unchanged(record["files"], files_read(job, cache), moved)
     return job
 
 
-def unfinished_job(folder: Path, record: Record, workspace: Workspace) -> Job:
+def unfinished_job(folder: Path, record: Record, cache: JobCache) -> Job:
     """The job to continue in `folder`, still the member of its sweep that it was."""
-    job = stored_job(folder, record, workspace, Library())
+    job = stored_job(folder, record, cache, Library())
     job.order = replace(job.order, changes=record["changes"], swept=record["swept"])
     return job
 

@@ -9,13 +9,13 @@ import numpy as np
 from runner.config.experiment import Experiment
 from runner.config.yaml_file import read_yaml
 from runner.errors import ConfigError
+from runner.formats.weights import WEIGHTS, fitting_weights, locate_weights, read_weights
+from runner.graph.expansion import expand
+from runner.graph.nodes import Node, infer_shapes, initial_weights
 from runner.job.paths import map_paths, named_paths
 from runner.job.provenance import hash_file, require_unchanged, stored_source
-from runner.job.weights import fitting_weights, locate_weights, read_weights
 from runner.layers.base import Shape
-from runner.layers.expansion import expand
-from runner.layers.graph import Node, initial_weights, place
-from runner.record.record import CONFIG, WEIGHTS, Record
+from runner.record.record import CONFIG, Record
 
 
 def stored_config(folder: Path, record: Record) -> tuple[dict[str, Any], dict[str, str]]:
@@ -40,7 +40,7 @@ class StoredStack:
         links = expand(self.experiment.layers).links
         for path in {path for link in links for path in link.layer.files()}:
             self._require_unchanged(str(path), path)
-        return place(links, shape)
+        return infer_shapes(links, shape)
 
     def weights(self, nodes: Sequence[Node]) -> dict[str, np.ndarray]:
         """Those that made the output: the trained ones, else the loaded ones, else the seeded ones."""

@@ -15,7 +15,6 @@ RESULT = "result.json"
 CONFIG = "config.yaml"
 LOG = "run.log"
 METRICS = "metrics.jsonl"
-WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 
 Record = dict[str, Any]

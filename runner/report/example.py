@@ -9,11 +9,11 @@ import numpy as np
 
 from runner.config.composition import Library
 from runner.errors import ConfigError, dims
+from runner.graph.nodes import Node, declared_weights, infer_shapes, reference_outputs
+from runner.job.cache import JobCache
 from runner.job.stored import stored_job
 from runner.job.stored_stack import StoredStack, recorded_shape
-from runner.job.workspace import Workspace
 from runner.layers.base import Arrays
-from runner.layers.graph import Node, declared_weights, place, reference_outputs
 from runner.record.record import Record
 from runner.record.saved_output import is_intact, output_files
 
@@ -38,7 +38,7 @@ class Example:
                 yield node, batch[0]
 
 
-def recover(folder: Path, record: Record, workspace: Workspace) -> Example:
+def recover(folder: Path, record: Record, cache: JobCache) -> Example:
     if record["output"] is None:
         return Example(note="The run ended before it had an output, so there are no feature maps.")
     example = Example()
@@ -47,7 +47,7 @@ def recover(folder: Path, record: Record, workspace: Workspace) -> Example:
         if shape := recorded_shape(record):
             nodes = stored.nodes(shape)
             example = Example(nodes, stored.weights(nodes))
-        job = stored_job(folder, record, workspace, Library())
+        job = stored_job(folder, record, cache, Library())
         x = next(iter(job.input.batches(1, job.experiment.storage_dtype))).values[0]
         weights = example.weights or stored.weights(job.nodes)
         example = Example(job.nodes, weights, name=job.input.names[0] if job.input.names else None)
@@ -74,7 +74,7 @@ def _affordable(nodes: Sequence[Node], x: np.ndarray) -> tuple[Sequence[Node], n
         rows, columns = (size // 8 for size in x.shape[:2])
         x = x[rows : x.shape[0] - rows, columns : x.shape[1] - columns]
         try:
-            nodes = place(nodes, x.shape)
+            nodes = infer_shapes(nodes, x.shape)
         except ConfigError:
             rows = columns = 0
         if not (rows or columns) or _weight_shapes(nodes) != weights:

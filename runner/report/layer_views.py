@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runner.errors import dims
+from runner.graph.expansion import INPUT
+from runner.graph.nodes import Node
 from runner.layers.base import Arrays
 from runner.layers.conv import Conv
-from runner.layers.expansion import INPUT
-from runner.layers.graph import Node
 from runner.report.example import Example
 from runner.report.figures import Gallery, Picture
 from runner.report.maps import MOST_PLANES, bars, mosaic, picture, planes_of

@@ -8,9 +8,9 @@ from typing import Any
 from runner.config.yaml_file import dump_yaml
 from runner.data.guards import in_units
 from runner.errors import ConfigError
+from runner.job.cache import JobCache
 from runner.job.paths import map_paths
 from runner.job.stored_stack import stored_config
-from runner.job.workspace import Workspace
 from runner.layers.registry import is_import_path
 from runner.record.record import Record, read_record
 from runner.record.results import measures, shape_text
@@ -26,7 +26,7 @@ _LONGEST_CONFIG = 20_000
 
 def run_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
     record = read_record(folder)
-    example, classes = recover(folder, record, Workspace()), record["metrics"].get("classes", [])
+    example, classes = recover(folder, record, JobCache()), record["metrics"].get("classes", [])
     views = layer_views(gallery, example, classes)
     if example.input is None and (output := saved_output(folder, record)) is not None:
         views.cards.append(Card("output", "as the run saved it", [output_picture(gallery, "output", output, classes)]))

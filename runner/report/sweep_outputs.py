@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from runner.job.workspace import Workspace
+from runner.job.cache import JobCache
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import grouped
@@ -29,14 +29,14 @@ class Outputs:
 
 def side_by_side(gallery: Gallery, sweep: SweepFolder, rows: Sequence[Row], keys: Sequence[str]) -> Outputs:
     """The first job of each combination of `keys`. All feature maps share one colour scale."""
-    chosen, outputs, workspace = [group[0] for group in grouped(having(rows), keys)], Outputs(), Workspace()
+    chosen, outputs, cache = [group[0] for group in grouped(having(rows), keys)], Outputs(), JobCache()
     if len(chosen) > _MOST_JOBS:
         outputs.notes[f"These are {_MOST_JOBS} of the {len(chosen):,} settings, evenly spread over the sweep."] = None
         chosen = [chosen[index * len(chosen) // _MOST_JOBS] for index in range(_MOST_JOBS)]
     maps = []
     for row in chosen:
         folder, record = sweep.job_folder(row["job"]), sweep.record(row["job"])
-        example = recover(folder, record, workspace)
+        example = recover(folder, record, cache)
         outputs.notes |= {example.note: None} if example.note else {}
         y = saved_output(folder, record) if example.input is None else deque(example.outputs(), 1)[0][1]
         if y is None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from runner.graph.nodes import Node
 from runner.layers.activation import Activation
 from runner.layers.base import Arrays
 from runner.layers.conv import Conv
-from runner.layers.graph import Node
 from runner.layers.pool import ChannelPool, GlobalPool, Pool
 from runner.layers.window import Window
 from runner.record.wording import shown

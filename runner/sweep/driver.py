@@ -12,9 +12,9 @@ from runner.config.declaration import declare, draft
 from runner.config.experiment import Experiment
 from runner.config.interpolation import literal
 from runner.config.overrides import Override
-from runner.job.order import Order
+from runner.job.cache import JobCache
 from runner.job.provenance import require_unchanged
-from runner.job.workspace import Workspace
+from runner.job.spec import JobSpec
 from runner.progress import Progress, silent
 from runner.record.folder import claim_folder, sole_use
 from runner.record.record import now
@@ -128,11 +128,11 @@ def _trials(sweep: SweepFolder, at_once: int) -> Iterator[range]:
 
 def _check_again(sweep: SweepFolder, unfinished: Sequence[int]) -> Plan:
     """Jobs that run now must read what those before them read."""
-    plan, workspace = Plan(), Workspace()
+    plan, cache = Plan(), JobCache()
     with _original_working_dir(sweep):
         trials = [point.order() for study, _ in _studies(sweep) for point in study.extremes()]
-    for order in itertools.chain((Order.from_json(sweep.orders[index]) for index in unfinished), trials):
-        plan.check(order, workspace)
+    for order in itertools.chain((JobSpec.from_json(sweep.orders[index]) for index in unfinished), trials):
+        plan.check(order, cache)
     require_unchanged(sweep.header["files"], list(plan.files.values()), {})
     return plan
 

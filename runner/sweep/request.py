@@ -15,7 +15,7 @@ from runner.config.interpolation import interpolate
 from runner.config.overrides import Axis, Override, parse_override, parse_value, require_sweep_size
 from runner.config.sweep import Search, Sweep, sweep_of
 from runner.errors import ConfigError, brief
-from runner.job.order import Order, make_order
+from runner.job.spec import JobSpec, resolve_spec
 
 _FOR_THE_WHOLE_SWEEP = ("launcher", "workers", "out", "ray", "slurm", "sweep")
 
@@ -29,8 +29,8 @@ class Point:
     swept: dict[str, Any] | None
     search: Search | None = None
 
-    def order(self) -> Order:
-        return make_order(declare(self.tree, self.overrides), self.swept)
+    def order(self) -> JobSpec:
+        return resolve_spec(declare(self.tree, self.overrides), self.swept)
 
 
 class Request:
@@ -58,7 +58,7 @@ class Request:
         is_sent = str(first.get("launcher", "local")).lower() != "local"
         self.is_sweep = multirun or is_sent or bool(self._intervals) or sweep_of(first) is not None
 
-    def single(self) -> Order:
+    def single(self) -> JobSpec:
         return Point(self._draft([]), self.texts, None).order()
 
     def resolved_config(self) -> dict[str, Any]:

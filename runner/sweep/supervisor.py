@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runner.errors import RunError
-from runner.job.order import Order
 from runner.job.recording import recording
+from runner.job.spec import JobSpec
 from runner.record.folder import lock
 from runner.record.sweep_folder import readable_record
 from runner.sweep.process import start_process
@@ -70,6 +70,6 @@ def record_loss(task: Task, error: BaseException) -> None:
         folder.mkdir(exist_ok=True)
         with lock(folder, wait=5):
             if not (found := readable_record(folder) or {}).get("final"):
-                with recording(Order.from_json(task.order), folder) as record:
+                with recording(JobSpec.from_json(task.order), folder) as record:
                     record.update(found)
                     raise error

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import ConfigError
+from runner.job.cache import JobCache
 from runner.job.execution import execute
-from runner.job.order import Order
 from runner.job.preparation import prepare
 from runner.job.recording import recording
-from runner.job.workspace import Workspace
+from runner.job.spec import JobSpec
 from runner.record.folder import lock
 from runner.record.sweep_folder import readable_record
-from runner.stack.target import find_devices
+from runner.runtime.devices import find_devices
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Desk:
     def __init__(self) -> None:
-        self._workspace = Workspace()
+        self._cache = JobCache()
 
     def probe(self, device: str) -> dict[str, Any]:
         try:
@@ -30,13 +30,13 @@ class Desk:
 
     def run(self, folder: Path, order_text: str) -> dict[str, Any]:
         """Runs the job unless it has been run. Its record says how that went; the answer, whether to go on."""
-        order = Order.from_json(order_text)
+        order = JobSpec.from_json(order_text)
         try:
             folder.mkdir(exist_ok=True)
             with lock(folder):
                 if not (readable_record(folder) or {}).get("final"):
                     with recording(order, folder) as record:
-                        execute(prepare(order, self._workspace), folder, record, self._workspace)
+                        execute(prepare(order, self._cache), folder, record, self._cache)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
                 return {"stop": f"the disk is full ({error.strerror})"}

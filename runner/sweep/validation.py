@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from runner.config.experiment import Experiment
 from runner.config.overrides import spell_overrides
 from runner.errors import ConfigError, ShapeError, offer
-from runner.job.order import Order
+from runner.job.cache import JobCache
 from runner.job.preparation import prepare
 from runner.job.provenance import Entry, files_read
-from runner.job.workspace import Workspace
+from runner.job.spec import JobSpec
 from runner.record.results import measures
 from runner.sweep.request import Point, Request
 from runner.sweep.search import Study
@@ -35,26 +35,26 @@ class Plan:
     def jobs(self) -> int:
         return len(self.orders) + sum(point.search.trials for point in self.searches if point.search)
 
-    def check(self, order: Order, workspace: Workspace) -> str | None:
+    def check(self, order: JobSpec, cache: JobCache) -> str | None:
         """Raises ConfigError for a fault that must stop the sweep. Returns one that fails this job alone."""
         self.first = self.first or Experiment.parse(order.config)
         self.names[order.config["name"]] = self.devices[order.config["device"]] = None
         self.changes = order.changes | self.changes
         try:
-            job = prepare(order, workspace)
+            job = prepare(order, cache)
         except ShapeError as error:
             return str(error)
-        self.files |= {(entry["source"], entry["name"]): entry for entry in files_read(job, workspace)}
+        self.files |= {(entry["source"], entry["name"]): entry for entry in files_read(job, cache)}
         return None
 
 
 def validate(request: Request) -> Plan:
-    plan, workspace, misfits = Plan(), Workspace(), []
+    plan, cache, misfits = Plan(), JobCache(), []
     for point in request.points():
         for sample in Study(point, request.library).extremes() if point.search else [point]:
             try:
                 order = sample.order()
-                misfits.append(misfit := plan.check(order, workspace))
+                misfits.append(misfit := plan.check(order, cache))
             except ConfigError as error:
                 values = spell_overrides(sample.swept or {})
                 raise ConfigError(f"{error} (in the job with {values})" if values else str(error)) from error.__cause__
@@ -70,7 +70,7 @@ def validate(request: Request) -> Plan:
     return plan
 
 
-def _require_metric(point: Point, order: Order) -> None:
+def _require_metric(point: Point, order: JobSpec) -> None:
     assert point.search
     known = [key for key in measures({}) if not key.endswith(("shape", "sha256", "hit"))]
     known += ["backward_ms"] if order.config["timing"]["backward"] else []

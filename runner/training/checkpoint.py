@@ -9,9 +9,9 @@ import jax
 import safetensors
 
 from runner.errors import ConfigError
-from runner.job.weights import write_tensors
+from runner.formats.weights import write_tensors
+from runner.lowering.step import Tensors
 from runner.record.record import CHECKPOINT
-from runner.stack.step import Tensors
 from runner.training.step import Carry
 
 

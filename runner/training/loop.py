@@ -9,14 +9,14 @@ import numpy as np
 
 from runner.atomic import write_atomic
 from runner.errors import RunError
+from runner.formats.weights import WEIGHTS, write_tensors
+from runner.job.cache import JobCache
 from runner.job.forward import infer
 from runner.job.preparation import Job
 from runner.job.recording import log
 from runner.job.stacks import Stacks
-from runner.job.weights import write_tensors
-from runner.job.workspace import Workspace
 from runner.progress import Progress
-from runner.record.record import METRICS, WEIGHTS, strict_json
+from runner.record.record import METRICS, strict_json
 from runner.training.batches import Batches
 from runner.training.checkpoint import Checkpoint
 from runner.training.schedule import rate_share
@@ -25,14 +25,14 @@ from runner.training.step import Carry, TrainStep
 History = list[dict[str, Any]]
 
 
-def train(job: Job, stacks: Stacks, folder: Path, workspace: Workspace, progress: Progress) -> dict[str, Any]:
+def train(job: Job, stacks: Stacks, folder: Path, cache: JobCache, progress: Progress) -> dict[str, Any]:
     """Trains from the folder's checkpoint, or from the start. Leaves the weights in `stacks`; returns the metrics."""
     settings, stack, split = job.experiment.train, stacks.first, job.input.training()
     assert split
     batches = Batches(split, settings, job.experiment.seed, job.experiment.storage_dtype)
     with stack.numerics():
         key = (stacks.key(job.nodes[0].input_shape), settings.optimizer, batches.size)
-        step = workspace.get("train step", key, lambda: TrainStep(stack, settings.optimizer, batches.size))
+        step = cache.get("train step", key, lambda: TrainStep(stack, settings.optimizer, batches.size))
         saved = Checkpoint.load(folder, step.start(stack.params, stack.state))
         while len(saved.history) < settings.epochs and not _out_of_patience(saved.history, settings.patience):
             started = time.perf_counter() - (saved.history[-1]["elapsed_s"] if saved.history else 0)
@@ -50,7 +50,7 @@ def train(job: Job, stacks: Stacks, folder: Path, workspace: Workspace, progress
     # JAX counts in 32 bits, and PyTorch in 64.
     tensors = {key: v.astype(np.int64) if v.dtype.kind == "i" else v for key, v in stacks.weights.items()}
     write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
-    cost = {f"train_{key}": value for key, value in workspace.compile_cost(step.compiled).items()}
+    cost = {f"train_{key}": value for key, value in cache.compile_cost(step.compiled).items()}
     return _summarise(saved.history, bool(settings.patience)) | cost
 
 

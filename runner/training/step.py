@@ -9,9 +9,9 @@ import optax
 
 from runner.config.training import Train
 from runner.layers.base import Array
-from runner.stack.compiler import compile_function
-from runner.stack.stack import Stack
-from runner.stack.step import Tensors
+from runner.lowering.step import Tensors
+from runner.runtime.compiler import compile_function
+from runner.runtime.stack import Stack
 
 
 class Carry(NamedTuple):

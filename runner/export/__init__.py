@@ -1,1 +1,0 @@
-"""Stacks in other programs' formats."""

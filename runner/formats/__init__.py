@@ -1,0 +1,1 @@
+"""Weights and models in the formats that other programs use."""

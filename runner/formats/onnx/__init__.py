@@ -1,0 +1,1 @@
+"""Stacks as ONNX models."""

@@ -1,0 +1,1 @@
+"""Layers wired together and given shapes. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""Choosing how each run of layers is computed."""

@@ -1,0 +1,1 @@
+"""A stack as compiled functions on devices, and their timing."""

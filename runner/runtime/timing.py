@@ -1,0 +1,79 @@
+"""The `timing` section of a record."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from runner.config.experiment import Timing
+from runner.graph.expansion import INPUT
+from runner.runtime.compiler import compile_function
+from runner.runtime.sampling import sample
+from runner.runtime.stack import Program, Stack
+
+
+def time_stack(stack: Stack, x: np.ndarray, settings: Timing) -> dict[str, Any]:
+    """Time the compiled stack on the batch `x`, already on the device."""
+    with stack.numerics():
+        program = stack.program(len(x))
+        timing: dict[str, Any] = {"batch_shape": list(x.shape), "peak_memory_bytes": _peak_memory(program)}
+        timing["warmup"] = settings.warmup
+        if settings.repeats == 0:
+            return timing | {"median_ms": None, "ci95_ms": None, "samples_ms": []}
+        measured = _time_program(program, x, settings)
+        seconds = measured["median_ms"] / 1e3
+        timing["examples_per_s"] = len(x) / seconds
+        timing["gflop_per_s"] = len(x) * sum(node.flops for node in stack.nodes) / seconds / 1e9
+        if settings.per_layer:
+            timing["per_layer"] = _time_layers(stack, x, settings)
+        if settings.backward:
+            timing["backward"] = _time_backward(stack, x, settings)
+        return timing | measured
+
+
+def _time_program(program: Program, x: Any, settings: Timing) -> dict[str, Any]:
+    placed = program.put(x).block_until_ready()
+    return sample(lambda: program(placed).block_until_ready(), settings.warmup, settings.repeats)
+
+
+def _peak_memory(program: Program) -> int | None:
+    """What the program needs on its devices at once: arguments, intermediates and result."""
+    memory = program.compiled.call.memory_analysis()
+    if memory is None:
+        return None
+    per_device = memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes
+    return int(per_device * len(program.input.sharding.device_set))
+
+
+def _time_layers(stack: Stack, x: np.ndarray, settings: Timing) -> list[dict[str, Any]]:
+    """Each layer compiled alone, on the input that it gets in the stack. Fusion makes the whole less than their sum."""
+    unfused = stack.program(len(x), every_layer=True)
+    outputs = {INPUT: x, **unfused(unfused.put(x))}
+    times = []
+    for node in stack.nodes:
+        alone = Stack([replace(node, sources=(INPUT,) * len(node.sources))], stack.params | stack.state, stack.compute)
+        measured = _time_program(alone.program(len(x)), np.asarray(outputs[node.sources[0]]), settings)
+        times.append({"name": node.name, "median_ms": measured["median_ms"], "ci95_ms": measured["ci95_ms"]})
+    return times
+
+
+def _time_backward(stack: Stack, x: np.ndarray, settings: Timing) -> dict[str, Any]:
+    """A forward and a backward pass: to the parameters as in training, or to the input if there are none."""
+
+    def weighted_sum(y: Any, weights: Any) -> Any:
+        return (y * weights).reshape(len(y), -1).sum(1)
+
+    everywhere, split = stack.shardings(len(x))
+    # An argument, like the input, so that no part of the backward pass is folded away.
+    cotangent = np.ones((len(x), *stack.nodes[-1].output_shape), stack.compute.storage_dtype)
+    if stack.params:
+        function, options = stack.gradient(weighted_sum, len(x)), stack.compiler_options(len(x))
+        params, state, key = jax.device_put((stack.params, stack.state, jax.random.key(0)), everywhere)
+        arguments: tuple[Any, ...] = (params, state, *jax.device_put((x, cotangent), split), key)
+    else:
+        function = jax.value_and_grad(lambda x, weights: weighted_sum(stack.apply({}, x), weights).sum())
+        arguments, options = jax.device_put((x, cotangent), stack.devices[0]), {}
+    compiled = compile_function(function, *arguments, cache=stack.compute.cache, compiler_options=options)
+    measured = sample(lambda: jax.block_until_ready(compiled.call(*arguments)), settings.warmup, settings.repeats)
+    return {"with_respect_to": "params" if stack.params else "input", "compile_ms": compiled.compile_ms} | measured

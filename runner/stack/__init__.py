@@ -1,1 +1,0 @@
-"""From layers with shapes to a planned, compiled function."""
