@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from runner.config.training import Train
 from runner.data.examples import ArrayExamples, Examples, white_of
 from runner.errors import ConfigError
 
@@ -20,6 +21,7 @@ class Part:
     examples: Examples
     indices: Any  # A range or an array.
     labels: np.ndarray | None = None  # One for each index.
+    origin: str = "all"  # Where the examples come from, in a few words.
 
     @classmethod
     def whole(cls, examples: Examples, labels: np.ndarray | None = None) -> Self:
@@ -32,9 +34,9 @@ class Part:
         """From an image dataset's [N, H, W, C], which is scaled by its bit depth."""
         return cls.whole(ArrayExamples(lambda: images, white_of(images.dtype)), labels)
 
-    def select(self, places: np.ndarray) -> Self:
+    def select(self, places: np.ndarray, origin: str | None = None) -> Self:
         labels = None if self.labels is None else self.labels[places]
-        return replace(self, indices=np.asarray(self.indices)[places], labels=labels)
+        return replace(self, indices=np.asarray(self.indices)[places], labels=labels, origin=origin or self.origin)
 
     def limited(self, limit: int | None) -> Self:
         """The first `limit` examples, or evenly spaced ones if they are grouped by class."""
@@ -52,6 +54,8 @@ class Dataset:
     files: Sequence[Path] = ()
     training: Callable[[], Part] | None = None  # Called on first use: only training needs it.
     classes: Sequence[str] | None = None
+    validation: Callable[[], Part] | None = None
+    notes: Sequence[str] = ()  # On what was passed over.
 
     def with_held_out(self) -> Self:
         """Splits labelled data that has no test split: one example in five of each class, by position alone."""
@@ -64,4 +68,24 @@ class Dataset:
         held = rank % _HELD_OUT_EVERY == 1  # Not 0: a class of one example is trained on.
         if not held.any():
             raise ConfigError("no class has two examples, so none can be held out to test on")
-        return replace(self, evaluated=whole.select(held), training=lambda: whole.select(~held))
+        test = whole.select(held, f"1 in {_HELD_OUT_EVERY} of each class")
+        return replace(self, evaluated=test, training=lambda: whole.select(~held, "the rest"))
+
+    def training_parts(self, train: Train, limit: int | None) -> tuple[Part, Part | None]:
+        """To train on and to validate on: the source's own validation split, or else a share of the training one."""
+        if self.training is None:
+            raise ConfigError(
+                "train.epochs: training needs labelled input, "
+                "such as digits, a folder of class folders or an npz with x, y"
+            )
+        whole = self.training().limited(limit)
+        if not train.validation:
+            return whole, None
+        if self.validation:
+            return whole, self.validation().limited(limit)
+        # The same examples validate under every seed, so that seeds compare.
+        order = np.random.default_rng(0).permutation(count := len(whole.indices))
+        held, rest = map(np.sort, np.split(order, [train.held_out(count)]))
+        if not len(rest):
+            raise ConfigError(f"train.validation: it leaves none of the {count} training examples to train on")
+        return whole.select(rest), whole.select(held, f"{train.validation * 100:g}% of the training examples")

@@ -1,7 +1,7 @@
 """Examples as their source holds them, before any transform."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ class Examples:
     count: int
     shape: ImageShape
     slow = False  # Whether each example costs enough to be worth a thread of its own, and keeping.
+    is_scaled = False  # Whether black reads as 0 and white as 1.
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """A new array [len(indices), H, W, C]. The examples at `indices` have one shape."""
@@ -31,6 +32,10 @@ class Examples:
 
     def names(self, indices: Sequence[int]) -> list[str] | None:
         return None
+
+    def fingerprints(self) -> list[Callable[[int], Hashable]]:
+        """Functions of an index, cheapest first, that all agree on identical examples alone."""
+        raise NotImplementedError
 
 
 def scaled(values: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
@@ -56,9 +61,14 @@ class ArrayExamples(Examples):
         self.count, height, width, channels = view().shape
         self.shape = (height, width, channels)
         self._view, self._white = view, white
+        self.is_scaled = white != 1
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return scaled(self._view()[indices], self._white, dtype)
+
+    def fingerprints(self) -> list[Callable[[int], Hashable]]:
+        array = self._view()
+        return [lambda index: array[index].tobytes()]
 
 
 class RandomExamples(Examples):

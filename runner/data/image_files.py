@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from runner.data.transforms import to_gray
 from runner.errors import ConfigError
 
 _STEM_BYTES = 200  # File systems allow 255, and outputs add to the stem.
+_SAMPLED_BYTES = 4096
 
 
 class ImageExamples(Examples):
@@ -26,6 +27,7 @@ class ImageExamples(Examples):
         self.pictures = [picture for path in paths for picture in read_pictures(path)]
         self.count = len(self.pictures)
         self._channels = _common_channels(self.pictures, spec)
+        self.is_scaled = all(picture.is_scaled for picture in self.pictures)
         self._names = _unique_names(self.pictures)
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -38,6 +40,24 @@ class ImageExamples(Examples):
 
     def names(self, indices: Sequence[int]) -> list[str]:
         return [self._names[index] for index in indices]
+
+    def fingerprints(self) -> list[Callable[[int], Hashable]]:
+        def size(index: int) -> Hashable:
+            picture = self.pictures[index]
+            return picture.shape, picture.page, picture.path.stat().st_size
+
+        def middle(index: int) -> bytes:
+            with self.pictures[index].path.open("rb") as file:
+                file.seek(file.seek(0, os.SEEK_END) // 2)
+                return file.read(_SAMPLED_BYTES)
+
+        def contents(index: int) -> bytes:
+            picture = self.pictures[index]
+            if picture.page is None:
+                return picture.path.read_bytes()
+            return picture.decode(np.dtype(np.float32)).tobytes()
+
+        return [size, middle, contents]
 
     def _decode(self, picture: Picture, dtype: np.dtype) -> np.ndarray:
         values = picture.decode(dtype, gray=self._channels == 1)

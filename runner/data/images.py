@@ -32,6 +32,7 @@ class Picture:
     shape: ImageShape  # Upright, and without alpha.
     orientation: int
     page: int | None = None  # Where its header starts, in a TIFF file.
+    is_scaled: bool = True  # Floats and wide integers have no agreed white, and keep their values.
 
     def decode(self, dtype: np.dtype, *, gray: bool = False) -> np.ndarray:
         """[H, W, C] in [0, 1]. With `gray` a JPEG gives only its luma, which it stores apart from the colour."""
@@ -60,12 +61,14 @@ def read_pictures(path: Path) -> list[Picture]:
             return [_picture(path, (image.height, image.width, 1 if gray else 3), _orientation(image))]
 
 
-def _picture(path: Path, stored: ImageShape, orientation: Any, page: int | None = None) -> Picture:
+def _picture(
+    path: Path, stored: ImageShape, orientation: Any, page: int | None = None, is_scaled: bool = True
+) -> Picture:
     height, width, channels = stored
     require_pixels(stored, "it")
     require_memory(height * width * (channels + 1) * 8, "decoding it", "cut it into smaller images")
     orientation = int(orientation) if orientation in range(1, 9) else 1
-    return Picture(path, (width, height, channels) if orientation > 4 else stored, orientation, page)
+    return Picture(path, (width, height, channels) if orientation > 4 else stored, orientation, page, is_scaled)
 
 
 def _orientation(image: Image.Image) -> Any:

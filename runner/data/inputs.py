@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from runner.config.input import InputSpec
+from runner.config.training import Train
 from runner.data.dataset import Dataset, Part
 from runner.data.examples import ImageShape, RandomExamples
 from runner.data.guards import free_memory
 from runner.data.labels import given_classes
 from runner.data.sources import open_source
+from runner.data.summary import DataSummary, count_identical
 from runner.data.threads import map_ahead
 from runner.data.transforms import transform, transformed_shape
 from runner.errors import ConfigError, ShapeError, dims
@@ -77,7 +79,7 @@ class _Reader:
 
 
 class Split(_Reader):
-    """The examples to train on."""
+    """The examples to train on, or to validate on."""
 
     def __init__(self, part: Part, spec: InputSpec) -> None:
         super().__init__(part, spec.model_copy(update={"shift": None}))
@@ -105,6 +107,8 @@ class Input(_Reader):
         super().__init__(dataset.evaluated, spec)
         self._dataset = dataset
         self._kept: dict[np.dtype, Batch] = {}
+        self._splits: dict[float, tuple[Split, Split | None]] = {}
+        self._identical: dict[float, int] = {}
         self.names = self._part.examples.names(self._part.indices)
         self.files = [*dataset.files, *class_files]
         self.labels = self._part.labels
@@ -121,6 +125,14 @@ class Input(_Reader):
             counts[shape] += count
         return counts
 
+    @property
+    def value_range(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Black and white after `mean` and `std`, as one value or one for each channel. None if no scale is agreed."""
+        if not self._part.examples.is_scaled:
+            return None
+        mean, std = np.array(self._spec.mean or [0.0]), np.array(self._spec.std or [1.0])
+        return (0 - mean) / std, (1 - mean) / std
+
     def batches(self, size: int, dtype: DTypeLike) -> Iterator[Batch]:
         """Up to `size` examples of one shape at a time, in order, read ahead of the consumer."""
 
@@ -134,6 +146,43 @@ class Input(_Reader):
                 self._kept[key].values.flags.writeable = False
             return iter([self._kept[key]])
         return map_ahead(read, self._spans(size), max(values, self.largest_stored) * np.dtype(dtype).itemsize)
+
+    def training_splits(self, train: Train) -> tuple[Split, Split | None]:
+        """The examples to train on and to validate on. Refuses data that cannot be trained on."""
+        if train.validation not in self._splits:
+            training, validation = (
+                part and Split(part, self._spec) for part in self._dataset.training_parts(train, self._spec.limit)
+            )
+            assert training
+            if (
+                len(shapes := list(dict.fromkeys([*training.shapes, *(validation or training).shapes, *self.shapes])))
+                > 1
+            ):
+                raise ShapeError(
+                    f"training needs images of one size, not {dims(shapes[0])} and {dims(shapes[1])}; "
+                    "set input.resize to [h, w], or input.resize and input.crop"
+                )
+            self._splits[train.validation] = training, validation
+        return self._splits[train.validation]
+
+    def describe(self, train: Train | None) -> DataSummary:
+        """The classes and splits that a run uses, and what it passes over. `train` is None unless it trains."""
+        summary = DataSummary(notes=list(self._dataset.notes))
+        if self.labels is None:
+            return summary
+        parts = {"test": self._part}
+        if train:
+            training, validation = self.training_splits(train)
+            parts = {"train": training._part} | ({"validation": validation._part} if validation else {}) | parts
+            if train.validation not in self._identical:
+                self._identical[train.validation] = count_identical(self._part, training._part)
+            summary["identical"] = self._identical[train.validation]
+        found = np.unique(np.concatenate([np.asarray(part.labels) for part in parts.values()]))
+        summary["classes"] = [self.classes[label] if self.classes else str(label) for label in found]
+        summary["splits"] = {
+            name: {"examples": len(part.indices), "origin": part.origin} for name, part in parts.items()
+        }
+        return summary
 
     def training(self) -> Split | None:
         return self._training

@@ -21,8 +21,8 @@ _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 tifffile.logger().addHandler(logging.NullHandler())  # Or Python prints its remarks on odd tags.
 
 
-def read_pages(path: Path) -> list[tuple[ImageShape, int, int]]:
-    """The stored shape, orientation and place in the file of each page, thumbnails and masks aside."""
+def read_pages(path: Path) -> list[tuple[ImageShape, int, int, bool]]:
+    """The stored shape, orientation place in the file and `_has_white` of each page, thumbnails and masks aside."""
     with _raising_damage(), tifffile.TiffFile(path) as file:
         pages = [page.aspage() for page in file.pages]
         pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
@@ -31,7 +31,9 @@ def read_pages(path: Path) -> list[tuple[ImageShape, int, int]]:
         if (file.imagej_metadata or {}).get("images", 0) > len(pages):
             raise ConfigError("it is an ImageJ stack without a page for each image; save it as an image sequence")
         size = path.stat().st_size
-        return [(_shape(page, size), page.tags.valueof("Orientation", 1), page.offset) for page in pages]
+        return [
+            (_shape(page, size), page.tags.valueof("Orientation", 1), page.offset, _has_white(page)) for page in pages
+        ]
 
 
 def decode_page(path: Path, place: int, orientation: int, dtype: np.dtype) -> np.ndarray:
@@ -64,6 +66,10 @@ def _shape(page: Any, file_size: int) -> ImageShape:
     return page.imagelength, page.imagewidth, 3
 
 
+def _has_white(page: Any) -> bool:
+    return bool(page.dtype.kind in "bu" and page.bitspersample <= 16)
+
+
 def _alpha(page: Any) -> int | None:
     """The kind of alpha in the last sample, if that is what it holds."""
     return page.extrasamples[-1] if page.extrasamples and page.extrasamples[-1] in _ALPHA else None
@@ -72,7 +78,7 @@ def _alpha(page: Any) -> int | None:
 def _plain_values(page: Any, dtype: np.dtype) -> np.ndarray:
     planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [separate samples, H, W, interleaved samples]
     samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
-    has_white = samples.dtype.kind in "bu" and page.bitspersample <= 16
+    has_white = _has_white(page)
     values = scaled(samples, 2**page.bitspersample - 1 if has_white else 1, dtype)
     colour = values if _alpha(page) is None else values[..., :-1]
     if page.photometric == PHOTOMETRIC.MINISWHITE and has_white:
