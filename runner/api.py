@@ -23,13 +23,13 @@ from runner.errors import ConfigError
 from runner.formats.weights import fitting_weights, locate_weights, read_weights
 from runner.graph.expansion import expand
 from runner.graph.nodes import infer_shapes, initial_weights
-from runner.job.cache import JobCache
 from runner.job.preparation import prepare
 from runner.job.single import Run
 from runner.machine import user_path
 from runner.record.record import Record
 from runner.record.results import Row, load_results
 from runner.record.saved_output import output_files
+from runner.runtime.job_cache import JobCache
 from runner.sweep.driver import SweepRun
 from runner.sweep.request import Request
 from runner.sweep.validation import validate

@@ -11,8 +11,8 @@ import runner
 from runner.config.composition import Library
 from runner.config.overrides import parse_override, spell
 from runner.config.yaml_file import dump_yaml, read_yaml
-from runner.job.cache import JobCache
 from runner.job.preparation import prepare
+from runner.runtime.job_cache import JobCache
 from runner.sweep.request import Request
 
 RELU = {"type": "activation", "fn": "relu"}
@@ -116,8 +116,8 @@ def test_set_precedence_is_command_line_then_name_then_type():
 
 
 def test_set_reaches_only_layers_that_have_the_field():
-    order = Request(["set.conv.filters=5", "set.conv.size=5", "set.stage.repeat=1"], Library(), base=NESTED).single()
-    assert order.changes == {
+    spec = Request(["set.conv.filters=5", "set.conv.size=5", "set.stage.repeat=1"], Library(), base=NESTED).single()
+    assert spec.changes == {
         "conv.filters": ["stage.0.conv1"],
         "conv.size": ["conv1", "stage.0.conv1"],
         "stage.repeat": ["stage"],

@@ -17,12 +17,12 @@ import runner
 from runner.errors import ShapeError
 from runner.graph.expansion import expand
 from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
-from runner.job.cache import JobCache
 from runner.report import example as examples
 from runner.report.colours import Scale
 from runner.report.groups import estimate, pareto_front
 from runner.report.page import make_report
 from runner.report.walkthrough import worked_step
+from runner.runtime.job_cache import JobCache
 
 CONV = {"type": "conv", "filters": 2, "size": 3}
 TRAINING = {

@@ -42,7 +42,7 @@ def test_file_sweeps_multiply_with_the_command_line_and_a_fixed_key_is_pinned():
     assert swept("sweep.grid.seed=[3]", "sweep.cases=[]", sweep=sweep) == [(3,)]
     assert swept(sweep={"grid": {"seed": "${vars.seeds}", "vars": {"a": "range(1)"}}}) == [(4, 0), (5, 0)]
     request = Request(["+experiment=mine", "seed=8,9", "dtype=float32,float64"], Library(), multirun=True)
-    assert [point.order().config["seed"] for point in request.points()] == [8, 8, 9, 9]
+    assert [point.spec().config["seed"] for point in request.points()] == [8, 8, 9, 9]
     assert not Request(["+experiment=mine", "sweep=null"], Library()).is_sweep
 
 
@@ -116,12 +116,12 @@ def test_a_search_finds_the_best_trial_and_resumes_to_the_same_trials():
     assert [float(row["output_mean"]) for row in rows] == pytest.approx([abs(float(row["vars.k"])) for row in rows])
     best = min(rows, key=lambda row: float(row["output_mean"]))
     assert len({row["vars.k"] for row in rows}) == 8 and f"best      job {best['job']}," in done.stdout
-    orders = (folder / "jobs.jsonl").read_text().splitlines(keepends=True)
-    (folder / "jobs.jsonl").write_text("".join(orders[:6]))
+    specs = (folder / "jobs.jsonl").read_text().splitlines(keepends=True)
+    (folder / "jobs.jsonl").write_text("".join(specs[:6]))
     for job in "567":
         (folder / job / "result.json").unlink()
     cli("resume", folder)
-    assert [json.loads(order)["swept"] for order in orders] == [record_of(folder / str(i))["swept"] for i in range(8)]
+    assert [json.loads(spec)["swept"] for spec in specs] == [record_of(folder / str(i))["swept"] for i in range(8)]
 
 
 def test_a_search_is_validated_first_and_spares_the_test_split():

@@ -23,7 +23,7 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     import_extra("onnx", "onnx", "export")
     from runner.formats.onnx.export import require_built_in, to_onnx
-    from runner.job.stored_stack import StoredStack, recorded_shape
+    from runner.record.stored_stack import StoredStack, recorded_shape
 
     if is_sweep(folder := options.run):
         raise ConfigError(f"{folder} is a sweep; name one of the job folders in it")

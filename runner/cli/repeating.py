@@ -10,7 +10,6 @@ from runner.cli.text import labelled, show
 from runner.config.composition import Library
 from runner.config.overrides import Override, parse_override
 from runner.errors import ConfigError
-from runner.job.cache import JobCache
 from runner.job.single import Run
 from runner.job.stored import match_recorded_cpu, stored_job, unfinished_job
 from runner.layers.registry import imports_allowed
@@ -19,6 +18,7 @@ from runner.record.record import Record, read_record
 from runner.record.saved_output import is_intact, output_files
 from runner.record.sweep_folder import is_sweep
 from runner.record.wording import shown
+from runner.runtime.job_cache import JobCache
 
 _LAUNCH_KEYS = ("launcher", "workers", "ray", "slurm")
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from runner.cli.text import labelled, matrix, show, table
-from runner.data.guards import in_units
 from runner.errors import dims
 from runner.job.preparation import Job
-from runner.job.recording import layer_entries
 from runner.job.single import Run
+from runner.memory import in_units
 from runner.record.record import Record
 from runner.record.wording import shown
 
@@ -24,9 +23,9 @@ def show_changes(changes: Mapping[str, Sequence[str]]) -> None:
 
 
 def show_stack(job: Job) -> None:
-    experiment, entries = job.experiment, layer_entries(job)
+    experiment, entries = job.experiment, job.layer_entries()
     show(experiment.name + (f": {experiment.description.strip()}" if experiment.description else ""))
-    show_changes(job.order.changes)
+    show_changes(job.spec.changes)
     shape = [entries[0]["output_shape"][0], *job.nodes[0].input_shape]
     sizes = f"the first of {job.input.count} images in {len(job.graphs)} sizes" if len(job.graphs) > 1 else None
     rows: list[list[Any]] = [["input", sizes, dims(shape), None, None, None]]
@@ -50,7 +49,7 @@ def _is_small(shape: Sequence[int]) -> bool:
 
 def _walkthrough(run: Run) -> Iterator[str]:
     """A small input, and what each layer makes of it."""
-    from runner.job.forward import infer
+    from runner.runtime.stacks import infer
 
     job = run.job
     if len(job.graphs) > 1 or len(job.nodes) > _SMALL_STACK or not _is_small([job.input.count, *job.input.shapes[0]]):

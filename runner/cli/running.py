@@ -13,9 +13,9 @@ from runner.config.yaml_file import dump_yaml
 from runner.errors import ConfigError, RunError
 from runner.importing import lasting_objects
 from runner.jax_setup import setup_jax
-from runner.job.cache import JobCache
 from runner.job.preparation import prepare
 from runner.record.record import LOG, Record
+from runner.runtime.job_cache import JobCache
 from runner.sweep.request import Request
 
 if TYPE_CHECKING:

@@ -36,7 +36,7 @@ def _worth_showing(rows: Sequence[Row]) -> list[str]:
 
 
 def show_plan(plan: Plan) -> None:
-    swept = [json.loads(order)["swept"] for order in plan.orders]
+    swept = [json.loads(spec)["swept"] for spec in plan.specs]
     keys = columns(swept)
     rows = [[i, *(values.get(key) for key in keys), plan.misfits.get(i, "ok")] for i, values in enumerate(swept)]
     if rows:

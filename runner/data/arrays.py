@@ -8,9 +8,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from runner.data.guards import reading, require_memory
+from runner.data.guards import reading
 from runner.data.tables import TABLE_SUFFIXES, read_table
 from runner.errors import ConfigError, brief, offer
+from runner.memory import require_memory
 
 ARRAY_SUFFIXES = (*TABLE_SUFFIXES, ".npy", ".npz")
 

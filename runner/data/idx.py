@@ -11,10 +11,11 @@ from isal import igzip
 
 from runner.data.arrays import numeric
 from runner.data.dataset import Dataset, Part
-from runner.data.guards import reading, require_memory
+from runner.data.guards import reading
 from runner.data.labels import number_labels
 from runner.data.layout import as_labelled_images
 from runner.errors import ConfigError
+from runner.memory import require_memory
 
 _NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)[-_.]idx\d[-_.]\w+(?:\.gz)?$", re.IGNORECASE)
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}

@@ -10,9 +10,10 @@ import numpy as np
 from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from runner.data.examples import ImageShape
-from runner.data.guards import reading, require_memory, require_pixels
+from runner.data.guards import reading, require_pixels
 from runner.data.pixels import GRAY_MODES, from_pillow, from_samples, upright
 from runner.errors import ConfigError
+from runner.memory import require_memory
 
 # Image.open would apply Pillow's own pixel limit, which only a global setting lifts.
 _READERS: dict[bytes, Callable[[Path], ImageFile.ImageFile]] = {

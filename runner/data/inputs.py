@@ -15,13 +15,13 @@ from runner.config.input import InputSpec
 from runner.config.training import Train
 from runner.data.dataset import Dataset, Part
 from runner.data.examples import ImageShape, RandomExamples
-from runner.data.guards import free_memory
 from runner.data.labels import given_classes
 from runner.data.sources import open_source
 from runner.data.summary import DataSummary, count_identical
 from runner.data.threads import map_ahead
 from runner.data.transforms import transform, transformed_shape
 from runner.errors import ConfigError, ShapeError, dims
+from runner.memory import free_memory
 
 _PIECE_VALUES = 2**22  # A thread reads and transforms about this many values at a time.
 _KEPT_VALUES = 2**24  # An input of one batch up to this size is read once for all the jobs of a sweep.

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.data.cells import NumberReader, Row, find_delimiter, is_number, split_rows
-from runner.data.guards import reading, require_memory
+from runner.data.guards import reading
 from runner.errors import ConfigError, brief, offer
+from runner.memory import require_memory
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _LABEL_NAMES = ("label", "labels", "class", "target")

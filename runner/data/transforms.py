@@ -4,8 +4,9 @@ import numpy as np
 
 from runner.config.input import InputSpec
 from runner.data.examples import ImageShape
-from runner.data.guards import require_memory, require_pixels
+from runner.data.guards import require_pixels
 from runner.errors import ShapeError, dims
+from runner.memory import require_memory
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in JPEG, Pillow and OpenCV.
 

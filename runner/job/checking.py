@@ -8,9 +8,9 @@ import numpy as np
 from runner.data.inputs import Batch
 from runner.graph.nodes import reference_outputs
 from runner.job.preparation import Job
-from runner.job.stacks import Stacks
 from runner.record.difference import Difference, tolerance
 from runner.record.record import finite
+from runner.runtime.stacks import Stacks
 
 _EXAMPLES = 16  # At a time: float64 copies of a whole batch would multiply the run's memory.
 

@@ -7,18 +7,19 @@ import numpy as np
 
 from runner.data.inputs import Batch
 from runner.errors import RunError
-from runner.job.cache import JobCache
+from runner.graph.nodes import initial_weights
 from runner.job.checking import Check
-from runner.job.environment import environment
 from runner.job.forward import Watcher, run_forward
 from runner.job.predictions import Predictions, gives_scores
 from runner.job.preparation import Job
-from runner.job.provenance import copy_small_files, files_read
-from runner.job.recording import layer_entries, log
-from runner.job.stacks import Stacks
 from runner.progress import Progress, silent
+from runner.record.environment import environment
+from runner.record.provenance import copy_small_files
 from runner.record.record import CHECKPOINT, Record, write_record
+from runner.record.recording import log
 from runner.record.summary import ArraySummary
+from runner.runtime.job_cache import JobCache
+from runner.runtime.stacks import Stacks
 from runner.runtime.timing import time_stack
 
 
@@ -39,16 +40,17 @@ def execute(
     watchers: Sequence[Watcher] = (),
 ) -> Stacks:
     """Train if asked, run the input through, time and check, filling in `record` on the way."""
-    record["layers"] = layer_entries(job)
-    record["files"] = files_read(job, cache)
+    record["layers"] = job.layer_entries()
+    record["files"] = job.files(cache)
     copy_small_files(record["files"], folder, cache.copies)
-    stacks = Stacks(job, cache)
+    weights = initial_weights(job.nodes, job.experiment.seed, job.loaded_weights)
+    stacks = Stacks(job.spec.config, job.graphs, weights, cache)
     _compile(job, stacks, record, cache)
     if job.experiment.train.epochs:
         from runner.training.loop import train
 
         write_record(folder, record)  # So that resume can tell whether the files have changed.
-        record["metrics"] = train(job, stacks, folder, cache, progress)
+        record["metrics"] = train(job.experiment, job.input, stacks, job.batch, folder, cache, progress)
     first_batch = _evaluate(job, stacks, folder, record, cache, progress, watchers)
     record["timing"] |= time_stack(stacks.first, first_batch, job.experiment.timing)
     log(folder, f"compiled in {record['timing']['compile_ms']:.0f} ms; median {record['timing']['median_ms']} ms")
@@ -63,7 +65,7 @@ def execute(
 
 def _compile(job: Job, stacks: Stacks, record: Record, cache: JobCache) -> None:
     stack = stacks.first
-    record["env"] = environment(job, stack.devices)
+    record["env"] = environment(job.experiment, job.nodes, stack.devices)
     program = stack.program(job.batch)
     record["timing"] = cache.compile_cost(program.compiled)
     for entry in record["layers"]:

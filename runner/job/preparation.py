@@ -1,28 +1,31 @@
-"""From an order to a job: its input opened, every shape inferred and its weights checked, without JAX."""
+"""From a spec to a job: its input opened, every shape inferred and its weights checked, without JAX."""
 
 import json
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from runner.config.experiment import Experiment
+from runner.config.job_spec import JobSpec
 from runner.data.inputs import Input, open_input
 from runner.errors import ConfigError, ShapeError, dims
 from runner.formats.weights import fitting_weights, locate_weights, read_weights
 from runner.graph.expansion import expand
 from runner.graph.nodes import Node, declared_weights, infer_shapes
-from runner.job.cache import JobCache
 from runner.job.resources import choose_batch, require_room
-from runner.job.spec import JobSpec
 from runner.layers.activation import Softmax
 from runner.layers.base import Shape
+from runner.record.provenance import Entry, files_read
+from runner.record.recording import layer_entries
+from runner.runtime.job_cache import JobCache
 
 
 @dataclass
 class Job:
-    order: JobSpec
+    spec: JobSpec
     experiment: Experiment
     input: Input
     input_key: str  # Equal for jobs whose inputs hold the same values.
@@ -36,17 +39,24 @@ class Job:
         """For the first size of input."""
         return next(iter(self.graphs.values()))
 
+    def layer_entries(self) -> list[dict[str, Any]]:
+        """Shapes and FLOPs are those of the whole input; of its first image if sizes differ."""
+        return layer_entries(self.nodes, self.input.count if len(self.graphs) == 1 else 1)
+
+    def files(self, cache: JobCache) -> list[Entry]:
+        return files_read(self.spec.config, self.nodes, self.input.files, self.weights_file, cache)
+
     @property
     def saves_output(self) -> bool:
         wanted = self.experiment.save.output
-        return self.order.swept is None if wanted == "auto" else bool(wanted)
+        return self.spec.swept is None if wanted == "auto" else bool(wanted)
 
 
-def prepare(order: JobSpec, cache: JobCache) -> Job:
-    experiment = Experiment.parse(order.config)
+def prepare(spec: JobSpec, cache: JobCache) -> Job:
+    experiment = Experiment.parse(spec.config)
     links = expand(experiment.layers).links
-    source, input_key = _open(order, experiment, cache)
-    job = Job(order, experiment, source, input_key, {shape: infer_shapes(links, shape) for shape in source.shapes})
+    source, input_key = _open(spec, experiment, cache)
+    job = Job(spec, experiment, source, input_key, {shape: infer_shapes(links, shape) for shape in source.shapes})
     _require_one_set_of_weights(job)
     job.batch = choose_batch(job)
     require_room(job)
@@ -58,9 +68,9 @@ def prepare(order: JobSpec, cache: JobCache) -> Job:
     return job
 
 
-def _open(order: JobSpec, experiment: Experiment, cache: JobCache) -> tuple[Input, str]:
+def _open(spec: JobSpec, experiment: Experiment, cache: JobCache) -> tuple[Input, str]:
     training = experiment.train.epochs > 0
-    key = json.dumps([order.config["input"], training])
+    key = json.dumps([spec.config["input"], training])
 
     def open_with_seed() -> Input:
         return open_input(experiment.input, experiment.seed, training=training)

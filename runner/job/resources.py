@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner import limits
-from runner.data.guards import in_units, require_memory
 from runner.errors import ShapeError, dims
 from runner.graph.nodes import Node
+from runner.memory import in_units, require_memory
 
 if TYPE_CHECKING:
     from runner.job.preparation import Job

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from runner.job.cache import JobCache
 from runner.job.preparation import Job
-from runner.job.recording import recording
 from runner.progress import Progress, silent
 from runner.record.folder import claim_folder, sole_use
 from runner.record.record import Record
+from runner.record.recording import recording
+from runner.runtime.job_cache import JobCache
 
 if TYPE_CHECKING:
     from runner.job.forward import Watcher
-    from runner.job.stacks import Stacks
+    from runner.runtime.stacks import Stacks
 
 
 @dataclass
@@ -35,6 +35,6 @@ class Run:
         experiment = self.job.experiment
         find_devices(experiment.device)  # An absent device is a config error, which leaves no folder.
         self.folder = self.folder or claim_folder(experiment.out, experiment.name)
-        with sole_use(self.folder), recording(self.job.order, self.folder) as self.record:
+        with sole_use(self.folder), recording(self.job.spec, self.folder) as self.record:
             self.stacks = execute(self.job, self.folder, self.record, self.cache, progress, watchers)
         return self.folder, self.record

@@ -8,13 +8,13 @@ from runner.config.composition import Library
 from runner.config.declaration import declare, draft
 from runner.config.interpolation import literal
 from runner.config.overrides import Override
-from runner.job.cache import JobCache
 from runner.job.preparation import Job, prepare
-from runner.job.provenance import files_read, require_unchanged
 from runner.job.spec import resolve_spec
-from runner.job.stored_stack import stored_config
 from runner.machine import core_ids, keep_to_cores
+from runner.record.provenance import require_unchanged
 from runner.record.record import Record
+from runner.record.stored_stack import stored_config
+from runner.runtime.job_cache import JobCache
 
 _MOST_DEVICES = 256
 
@@ -29,14 +29,14 @@ def stored_job(
         config["out"] = "outputs"  # A folder that has been moved does not get to choose where we write.
     texts = [*record["overrides"], *map(str, overrides)]
     job = prepare(resolve_spec(declare(draft(library, overrides, literal(config)), texts)), cache)
-    require_unchanged(record["files"], files_read(job, cache), moved)
+    require_unchanged(record["files"], job.files(cache), moved)
     return job
 
 
 def unfinished_job(folder: Path, record: Record, cache: JobCache) -> Job:
     """The job to continue in `folder`, still the member of its sweep that it was."""
     job = stored_job(folder, record, cache, Library())
-    job.order = replace(job.order, changes=record["changes"], swept=record["swept"])
+    job.spec = replace(job.spec, changes=record["changes"], swept=record["swept"])
     return job
 
 

@@ -1,1 +1,1 @@
-"""What runs and sweeps leave on disk, and reading it back. Nothing here imports JAX."""
+"""What runs and sweeps leave on disk, and reading it back. Only `environment` imports JAX."""

@@ -24,22 +24,22 @@ class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.header = read_versioned(path / SWEEP)
-        # Orders stay as text, a tenth of their size as objects.
+        # Specs stay as text, a tenth of their size as objects.
         try:
-            self.orders = (path / JOBS).read_text(encoding="utf-8").splitlines()
+            self.specs = (path / JOBS).read_text(encoding="utf-8").splitlines()
         except (OSError, ValueError) as error:
             raise ConfigError(f"{path / JOBS} cannot be read: {error}") from None
 
     @classmethod
-    def create(cls, path: Path, header: dict[str, Any], orders: Sequence[str]) -> "SweepFolder":
+    def create(cls, path: Path, header: dict[str, Any], specs: Sequence[str]) -> "SweepFolder":
         """The header comes last, so a folder that has one has its whole job list."""
-        _write_orders(path, orders)
+        _write_specs(path, specs)
         write_atomic(path / SWEEP, json.dumps({"format": FORMAT, **header}, indent=2), durable=True)
         return cls(path)
 
-    def extend(self, orders: Sequence[str]) -> None:
-        self.orders += orders
-        _write_orders(self.path, self.orders)
+    def extend(self, specs: Sequence[str]) -> None:
+        self.specs += specs
+        _write_specs(self.path, self.specs)
 
     def job_folder(self, index: int) -> Path:
         return self.path / str(index).zfill(len(str(self.header["jobs"] - 1)))
@@ -58,12 +58,12 @@ class SweepFolder:
         folder = self.job_folder(index)
         if found := readable_record(folder):
             return found
-        order = json.loads(self.orders[index])
+        spec = json.loads(self.specs[index])
         status = "interrupted" if folder.exists() else "pending"
-        return {"status": status, "final": False, "name": order["config"]["name"], "swept": order["swept"]}
+        return {"status": status, "final": False, "name": spec["config"]["name"], "swept": spec["swept"]}
 
     def records(self) -> Iterator[tuple[Path, Record]]:
-        return ((self.job_folder(index), self.record(index)) for index in range(len(self.orders)))
+        return ((self.job_folder(index), self.record(index)) for index in range(len(self.specs)))
 
 
 def readable_record(folder: Path) -> Record | None:
@@ -72,5 +72,5 @@ def readable_record(folder: Path) -> Record | None:
     return read_record(folder) if path.exists() and path.stat().st_size else None
 
 
-def _write_orders(path: Path, orders: Sequence[str]) -> None:
-    write_atomic(path / JOBS, "".join(f"{order}\n" for order in orders), durable=True)
+def _write_specs(path: Path, specs: Sequence[str]) -> None:
+    write_atomic(path / JOBS, "".join(f"{spec}\n" for spec in specs), durable=True)

@@ -10,12 +10,12 @@ import numpy as np
 from runner.config.composition import Library
 from runner.errors import ConfigError, dims
 from runner.graph.nodes import Node, declared_weights, infer_shapes, reference_outputs
-from runner.job.cache import JobCache
 from runner.job.stored import stored_job
-from runner.job.stored_stack import StoredStack, recorded_shape
 from runner.layers.base import Arrays
 from runner.record.record import Record
 from runner.record.saved_output import is_intact, output_files
+from runner.record.stored_stack import StoredStack, recorded_shape
+from runner.runtime.job_cache import JobCache
 
 # What the float64 reference may be given: a few seconds' work, and a few hundred MB for one layer's output.
 _MOST_WORK = 300_000_000

@@ -6,20 +6,20 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from runner.config.yaml_file import dump_yaml
-from runner.data.guards import in_units
 from runner.errors import ConfigError
-from runner.job.cache import JobCache
-from runner.job.paths import map_paths
-from runner.job.stored_stack import stored_config
 from runner.layers.registry import is_import_path
+from runner.memory import in_units
+from runner.record.paths import map_paths
 from runner.record.record import Record, read_record
 from runner.record.results import measures, shape_text
+from runner.record.stored_stack import stored_config
 from runner.record.wording import shown
 from runner.report.example import recover, saved_output
 from runner.report.figures import Gallery
 from runner.report.layer_views import MOST_LAYERS, Card, layer_views, output_picture
 from runner.report.run_charts import prediction_charts, read_history, timing_charts, training_charts
 from runner.report.text import duration
+from runner.runtime.job_cache import JobCache
 
 _LONGEST_CONFIG = 20_000
 

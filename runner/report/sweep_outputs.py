@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from runner.job.cache import JobCache
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import grouped
@@ -15,6 +14,7 @@ from runner.report.groups import having
 from runner.report.layer_views import Card, describe_planes, output_picture
 from runner.report.maps import mosaic, planes_of
 from runner.report.text import settings_text
+from runner.runtime.job_cache import JobCache
 
 _MOST_JOBS = 24
 _MOST_PLANES = 3

@@ -11,15 +11,15 @@ from runner.config.composition import Library
 from runner.config.declaration import declare, draft
 from runner.config.experiment import Experiment
 from runner.config.interpolation import literal
+from runner.config.job_spec import JobSpec
 from runner.config.overrides import Override
-from runner.job.cache import JobCache
-from runner.job.provenance import require_unchanged
-from runner.job.spec import JobSpec
 from runner.progress import Progress, silent
 from runner.record.folder import claim_folder, sole_use
+from runner.record.provenance import require_unchanged
 from runner.record.record import now
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, write_tables
+from runner.runtime.job_cache import JobCache
 from runner.sweep.launcher import Launcher, local_launcher
 from runner.sweep.process import discard_spare
 from runner.sweep.request import Point, Request
@@ -41,15 +41,15 @@ class SweepRun:
         with closing(_launcher(plan.first, list(plan.devices))) as launcher:
             path = claim_folder(plan.first.out, plan.name)
             with sole_use(path):
-                self.folder = SweepFolder.create(path, _header(plan, request), plan.orders)
-                return self._run(self.folder, launcher, range(len(plan.orders)), plan.first.workers)
+                self.folder = SweepFolder.create(path, _header(plan, request), plan.specs)
+                return self._run(self.folder, launcher, range(len(plan.specs)), plan.first.workers)
 
     def resume(self, path: Path, launch: Sequence[Override]) -> Tables:
         """`launch` may change where and how the remaining jobs run."""
         with sole_use(path):
             sweep = SweepFolder(path)
-            unfinished = [index for index in range(len(sweep.orders)) if not sweep.record(index)["final"]]
-            if not unfinished and len(sweep.orders) == sweep.header["jobs"]:
+            unfinished = [index for index in range(len(sweep.specs)) if not sweep.record(index)["final"]]
+            if not unfinished and len(sweep.specs) == sweep.header["jobs"]:
                 self.folder = sweep
                 return write_tables(sweep)
             plan = _check_again(sweep, unfinished)
@@ -61,7 +61,7 @@ class SweepRun:
 
     def _run(self, sweep: SweepFolder, launcher: Launcher, indices: Sequence[int], trials_at_once: int) -> Tables:
         discard_spare()
-        self._done = len(sweep.orders) - len(indices)
+        self._done = len(sweep.specs) - len(indices)
         try:
             self._run_jobs(sweep, launcher, indices)
             for new in _trials(sweep, trials_at_once):
@@ -75,7 +75,7 @@ class SweepRun:
 
     def _run_jobs(self, sweep: SweepFolder, launcher: Launcher, indices: Sequence[int]) -> None:
         self.progress("jobs", self._done, sweep.header["jobs"])
-        tasks = [Task(str(sweep.job_folder(index)), sweep.orders[index]) for index in indices]
+        tasks = [Task(str(sweep.job_folder(index)), sweep.specs[index]) for index in indices]
         for _ in launcher.run(tasks) if tasks else ():
             self._done += 1
             self.progress("jobs", self._done, sweep.header["jobs"])
@@ -118,21 +118,21 @@ def _studies(sweep: SweepFolder) -> Iterator[tuple[Study, range]]:
 def _trials(sweep: SweepFolder, at_once: int) -> Iterator[range]:
     """Adds the searches' next trials to the job list, a round at a time. Run each round before asking for more."""
     for study, jobs in _studies(sweep):
-        while (listed := len(sweep.orders)) < jobs.stop:
+        while (listed := len(sweep.specs)) < jobs.stop:
             earlier = [sweep.record(index) for index in range(jobs.start, listed)]
             with _original_working_dir(sweep):
                 points = study.propose(earlier, min(at_once, jobs.stop - listed))
-                sweep.extend([point.order().to_json() for point in points])
-            yield range(listed, len(sweep.orders))
+                sweep.extend([point.spec().to_json() for point in points])
+            yield range(listed, len(sweep.specs))
 
 
 def _check_again(sweep: SweepFolder, unfinished: Sequence[int]) -> Plan:
     """Jobs that run now must read what those before them read."""
     plan, cache = Plan(), JobCache()
     with _original_working_dir(sweep):
-        trials = [point.order() for study, _ in _studies(sweep) for point in study.extremes()]
-    for order in itertools.chain((JobSpec.from_json(sweep.orders[index]) for index in unfinished), trials):
-        plan.check(order, cache)
+        trials = [point.spec() for study, _ in _studies(sweep) for point in study.extremes()]
+    for spec in itertools.chain((JobSpec.from_json(sweep.specs[index]) for index in unfinished), trials):
+        plan.check(spec, cache)
     require_unchanged(sweep.header["files"], list(plan.files.values()), {})
     return plan
 

@@ -12,10 +12,11 @@ from hydra.core.override_parser.types import Glob, IntervalSweep
 from runner.config.composition import Library
 from runner.config.declaration import declare, draft
 from runner.config.interpolation import interpolate
+from runner.config.job_spec import JobSpec
 from runner.config.overrides import Axis, Override, parse_override, parse_value, require_sweep_size
 from runner.config.sweep import Search, Sweep, sweep_of
 from runner.errors import ConfigError, brief
-from runner.job.spec import JobSpec, resolve_spec
+from runner.job.spec import resolve_spec
 
 _FOR_THE_WHOLE_SWEEP = ("launcher", "workers", "out", "ray", "slurm", "sweep")
 
@@ -29,7 +30,7 @@ class Point:
     swept: dict[str, Any] | None
     search: Search | None = None
 
-    def order(self) -> JobSpec:
+    def spec(self) -> JobSpec:
         return resolve_spec(declare(self.tree, self.overrides), self.swept)
 
 
@@ -59,14 +60,14 @@ class Request:
         self.is_sweep = multirun or is_sent or bool(self._intervals) or sweep_of(first) is not None
 
     def single(self) -> JobSpec:
-        return Point(self._draft([]), self.texts, None).order()
+        return Point(self._draft([]), self.texts, None).spec()
 
     def resolved_config(self) -> dict[str, Any]:
         """For a sweep: its first job's, with the file's `sweep` section."""
         if not self.is_sweep:
             return self.single().config
         sweep = sweep_of(self._draft([axis[0] for axis in self._axes]))
-        return next(self.points()).order().config | {"sweep": sweep and sweep.model_dump(mode="json")}
+        return next(self.points()).spec().config | {"sweep": sweep and sweep.model_dump(mode="json")}
 
     def points(self) -> Iterator[Point]:
         """The command line's sweep, times the file's cases, times its grid."""

@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner.config.job_spec import JobSpec
 from runner.errors import RunError
-from runner.job.recording import recording
-from runner.job.spec import JobSpec
 from runner.record.folder import lock
+from runner.record.recording import recording
 from runner.record.sweep_folder import readable_record
 from runner.sweep.process import start_process
 
 
 class Task(NamedTuple):
     folder: str
-    order: str  # As JSON.
+    spec: str  # As JSON.
 
 
 class WorkerLostError(Exception):
@@ -70,6 +70,6 @@ def record_loss(task: Task, error: BaseException) -> None:
         folder.mkdir(exist_ok=True)
         with lock(folder, wait=5):
             if not (found := readable_record(folder) or {}).get("final"):
-                with recording(JobSpec.from_json(task.order), folder) as record:
+                with recording(JobSpec.from_json(task.spec), folder) as record:
                     record.update(found)
                     raise error

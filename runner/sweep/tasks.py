@@ -4,20 +4,20 @@ import errno
 from pathlib import Path
 from typing import Any
 
+from runner.config.job_spec import JobSpec
 from runner.errors import ConfigError
-from runner.job.cache import JobCache
 from runner.job.execution import execute
 from runner.job.preparation import prepare
-from runner.job.recording import recording
-from runner.job.spec import JobSpec
 from runner.record.folder import lock
+from runner.record.recording import recording
 from runner.record.sweep_folder import readable_record
 from runner.runtime.devices import find_devices
+from runner.runtime.job_cache import JobCache
 
 _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
-class Desk:
+class TaskRunner:
     def __init__(self) -> None:
         self._cache = JobCache()
 
@@ -28,15 +28,15 @@ class Desk:
             return {"error": str(error)}
         return {"platform": devices[0].platform, "count": len(devices)}
 
-    def run(self, folder: Path, order_text: str) -> dict[str, Any]:
+    def run(self, folder: Path, spec_text: str) -> dict[str, Any]:
         """Runs the job unless it has been run. Its record says how that went; the answer, whether to go on."""
-        order = JobSpec.from_json(order_text)
+        spec = JobSpec.from_json(spec_text)
         try:
             folder.mkdir(exist_ok=True)
             with lock(folder):
                 if not (readable_record(folder) or {}).get("final"):
-                    with recording(order, folder) as record:
-                        execute(prepare(order, self._cache), folder, record, self._cache)
+                    with recording(spec, folder) as record:
+                        execute(prepare(spec, self._cache), folder, record, self._cache)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
                 return {"stop": f"the disk is full ({error.strerror})"}

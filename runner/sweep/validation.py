@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from runner.config.experiment import Experiment
+from runner.config.job_spec import JobSpec
 from runner.config.overrides import spell_overrides
 from runner.errors import ConfigError, ShapeError, offer
-from runner.job.cache import JobCache
 from runner.job.preparation import prepare
-from runner.job.provenance import Entry, files_read
-from runner.job.spec import JobSpec
+from runner.record.provenance import Entry
 from runner.record.results import measures
+from runner.runtime.job_cache import JobCache
 from runner.sweep.request import Point, Request
 from runner.sweep.search import Study
 
@@ -18,7 +18,7 @@ from runner.sweep.search import Study
 class Plan:
     """A validated sweep that has no folder yet."""
 
-    orders: list[str] = field(default_factory=list)
+    specs: list[str] = field(default_factory=list)
     searches: list[Point] = field(default_factory=list)
     misfits: dict[int, str] = field(default_factory=dict)  # By job: why its shapes do not fit.
     files: dict[tuple[str, str], Entry] = field(default_factory=dict)
@@ -33,18 +33,18 @@ class Plan:
 
     @property
     def jobs(self) -> int:
-        return len(self.orders) + sum(point.search.trials for point in self.searches if point.search)
+        return len(self.specs) + sum(point.search.trials for point in self.searches if point.search)
 
-    def check(self, order: JobSpec, cache: JobCache) -> str | None:
+    def check(self, spec: JobSpec, cache: JobCache) -> str | None:
         """Raises ConfigError for a fault that must stop the sweep. Returns one that fails this job alone."""
-        self.first = self.first or Experiment.parse(order.config)
-        self.names[order.config["name"]] = self.devices[order.config["device"]] = None
-        self.changes = order.changes | self.changes
+        self.first = self.first or Experiment.parse(spec.config)
+        self.names[spec.config["name"]] = self.devices[spec.config["device"]] = None
+        self.changes = spec.changes | self.changes
         try:
-            job = prepare(order, cache)
+            job = prepare(spec, cache)
         except ShapeError as error:
             return str(error)
-        self.files |= {(entry["source"], entry["name"]): entry for entry in files_read(job, cache)}
+        self.files |= {(entry["source"], entry["name"]): entry for entry in job.files(cache)}
         return None
 
 
@@ -53,28 +53,28 @@ def validate(request: Request) -> Plan:
     for point in request.points():
         for sample in Study(point, request.library).extremes() if point.search else [point]:
             try:
-                order = sample.order()
-                misfits.append(misfit := plan.check(order, cache))
+                spec = sample.spec()
+                misfits.append(misfit := plan.check(spec, cache))
             except ConfigError as error:
                 values = spell_overrides(sample.swept or {})
                 raise ConfigError(f"{error} (in the job with {values})" if values else str(error)) from error.__cause__
         if point.search:
-            _require_metric(point, order)
+            _require_metric(point, spec)
             plan.searches.append(point)
             continue
         if misfit:
-            plan.misfits[len(plan.orders)] = misfit
-        plan.orders.append(order.to_json())
+            plan.misfits[len(plan.specs)] = misfit
+        plan.specs.append(spec.to_json())
     if all(misfits):
         raise ConfigError(f"no job of this sweep can run: {misfits[0]}")
     return plan
 
 
-def _require_metric(point: Point, order: JobSpec) -> None:
+def _require_metric(point: Point, spec: JobSpec) -> None:
     assert point.search
     known = [key for key in measures({}) if not key.endswith(("shape", "sha256", "hit"))]
-    known += ["backward_ms"] if order.config["timing"]["backward"] else []
-    train = order.config["train"]
+    known += ["backward_ms"] if spec.config["timing"]["backward"] else []
+    train = spec.config["train"]
     known += ["loss", "grad_ratio", "train_s", "epochs"] if train["epochs"] else []
     known += ["val_accuracy", "val_loss", "mean_val_accuracy"] if train["epochs"] and train["validation"] else []
     if point.search.metric not in known:

@@ -29,13 +29,13 @@ def main() -> None:
 
     with lasting_objects():
         setup_jax(len(sys.argv[1:]) or None)
-        from runner.sweep.tasks import Desk
+        from runner.sweep.tasks import TaskRunner
 
-    desk = Desk()
+    tasks = TaskRunner()
     while True:
         request: dict[str, Any] = json.loads(requests.get())
         answer = (
-            desk.probe(request["probe"]) if "probe" in request else desk.run(Path(request["folder"]), request["order"])
+            tasks.probe(request["probe"]) if "probe" in request else tasks.run(Path(request["folder"]), request["spec"])
         )
         with suppress(BrokenPipeError):
             print(json.dumps(answer), file=answers)

@@ -8,15 +8,16 @@ import jax
 import numpy as np
 
 from runner.atomic import write_atomic
+from runner.config.experiment import Experiment
+from runner.data.inputs import Input
 from runner.errors import RunError
 from runner.formats.weights import WEIGHTS, write_tensors
-from runner.job.cache import JobCache
-from runner.job.forward import infer
-from runner.job.preparation import Job
-from runner.job.recording import log
-from runner.job.stacks import Stacks
 from runner.progress import Progress
 from runner.record.record import METRICS, strict_json
+from runner.record.recording import log
+from runner.runtime.job_cache import JobCache
+from runner.runtime.stack import Stack
+from runner.runtime.stacks import Stacks, infer
 from runner.training.batches import Batches
 from runner.training.checkpoint import Checkpoint
 from runner.training.schedule import rate_share
@@ -25,20 +26,29 @@ from runner.training.step import Carry, TrainStep
 History = list[dict[str, Any]]
 
 
-def train(job: Job, stacks: Stacks, folder: Path, cache: JobCache, progress: Progress) -> dict[str, Any]:
+def train(
+    experiment: Experiment,
+    source: Input,
+    stacks: Stacks,
+    inference_batch: int,
+    folder: Path,
+    cache: JobCache,
+    progress: Progress,
+) -> dict[str, Any]:
     """Trains from the folder's checkpoint, or from the start. Leaves the weights in `stacks`; returns the metrics."""
-    settings, stack, split = job.experiment.train, stacks.first, job.input.training()
+    settings, stack, split = experiment.train, stacks.first, source.training()
     assert split
-    batches = Batches(split, settings, job.experiment.seed, job.experiment.storage_dtype)
+    batches = Batches(split, settings, experiment.seed, experiment.storage_dtype)
     with stack.numerics():
-        key = (stacks.key(job.nodes[0].input_shape), settings.optimizer, batches.size)
+        key = (stacks.key(stack.nodes[0].input_shape), settings.optimizer, batches.size)
         step = cache.get("train step", key, lambda: TrainStep(stack, settings.optimizer, batches.size))
         saved = Checkpoint.load(folder, step.start(stack.params, stack.state))
         while len(saved.history) < settings.epochs and not _out_of_patience(saved.history, settings.patience):
             started = time.perf_counter() - (saved.history[-1]["elapsed_s"] if saved.history else 0)
-            saved.carry, line = _run_epoch(job, step, batches, saved.carry, len(saved.history), progress)
+            saved.carry, line = _run_epoch(experiment, step, batches, saved.carry, len(saved.history), progress)
             stacks.load({**saved.carry.params, **saved.carry.state})
-            line |= _validate(job, stacks, batches) | {"elapsed_s": round(time.perf_counter() - started, 3)}
+            line |= _validate(stacks.first, batches, inference_batch)
+            line["elapsed_s"] = round(time.perf_counter() - started, 3)
             saved.history.append(line)
             if settings.patience and _best(saved.history) is line:
                 saved.best = stacks.weights
@@ -55,9 +65,9 @@ def train(job: Job, stacks: Stacks, folder: Path, cache: JobCache, progress: Pro
 
 
 def _run_epoch(
-    job: Job, step: TrainStep, batches: Batches, start: Carry, epoch: int, progress: Progress
+    experiment: Experiment, step: TrainStep, batches: Batches, start: Carry, epoch: int, progress: Progress
 ) -> tuple[Carry, dict[str, Any]]:
-    settings, first = job.experiment.train, epoch * batches.per_epoch
+    settings, first = experiment.train, epoch * batches.per_epoch
     carry, measures = step.place(start), np.zeros((batches.per_epoch, 1 + len(step.layers)))
 
     def collect(index: int, measured: Any) -> None:
@@ -73,7 +83,7 @@ def _run_epoch(
     pending = None
     for index, (x, labels) in enumerate(batches.epoch(epoch)):
         lr = settings.lr * rate_share(settings.schedule, first + index, settings.epochs * batches.per_epoch)
-        carry, measured = step(carry, x, labels, settings, lr, (job.experiment.seed, first + index))
+        carry, measured = step(carry, x, labels, settings, lr, (experiment.seed, first + index))
         # One step behind, and no more, so that the device never waits for the host.
         if pending is not None:
             collect(index - 1, pending)
@@ -84,12 +94,12 @@ def _run_epoch(
     return jax.tree.map(np.array, carry), line
 
 
-def _validate(job: Job, stacks: Stacks, batches: Batches) -> dict[str, Any]:
+def _validate(stack: Stack, batches: Batches, size: int) -> dict[str, Any]:
     if not len(indices := batches.validation):
         return {"val_accuracy": None, "val_loss": None}
-    parts = np.split(indices, range(job.batch, len(indices), job.batch))
-    images = (batches.split.take(part, job.experiment.storage_dtype) for part in parts)
-    scores = np.concatenate([infer(stacks.first, x, job.batch).reshape(len(x), -1) for x in images])
+    parts = np.split(indices, range(size, len(indices), size))
+    images = (batches.split.take(part, stack.compute.storage_dtype) for part in parts)
+    scores = np.concatenate([infer(stack, x, size).reshape(len(x), -1) for x in images])
     labels = batches.split.labels[indices]
     with np.errstate(invalid="ignore"):
         losses = np.logaddexp.reduce(scores, 1) - scores[np.arange(len(scores)), labels]

@@ -1,15 +1,15 @@
 """Keeping a run's folder true to what has happened, however the run ends."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from runner.atomic import write_atomic
+from runner.config.job_spec import JobSpec
 from runner.config.yaml_file import dump_yaml
-from runner.job.preparation import Job
-from runner.job.spec import JobSpec
+from runner.graph.nodes import Node
 from runner.record.record import CONFIG, FORMAT, LOG, Record, now, outcome, write_record
 from runner.record.settings import flat_settings
 
@@ -19,9 +19,7 @@ def log(folder: Path, line: str) -> None:
         file.write(f"{now()} {line}\n")
 
 
-def layer_entries(job: Job) -> list[dict[str, Any]]:
-    """Shapes and FLOPs are those of the whole input; of its first image if sizes differ."""
-    examples = job.input.count if len(job.graphs) == 1 else 1
+def layer_entries(nodes: Sequence[Node], examples: int) -> list[dict[str, Any]]:
     return [
         {
             "name": node.name,
@@ -33,25 +31,25 @@ def layer_entries(job: Job) -> list[dict[str, Any]]:
             "receptive_field": list(node.receptive_field),
             "lowering": None,
         }
-        for node in job.nodes
+        for node in nodes
     ]
 
 
 @contextmanager
-def recording(order: JobSpec, folder: Path) -> Iterator[Record]:
+def recording(spec: JobSpec, folder: Path) -> Iterator[Record]:
     """Writes the record as `running`, lends it out to be filled in, and writes how it ended. Hold the folder's lock."""
     record: Record = {
         "format": FORMAT,
         "status": "running",
         "error": None,
         "final": False,
-        "name": order.config["name"],
-        "description": order.config["description"],
+        "name": spec.config["name"],
+        "description": spec.config["description"],
         "started": now(),
         "finished": None,
-        "overrides": order.overrides,
-        "swept": order.swept,
-        "changes": order.changes,
+        "overrides": spec.overrides,
+        "swept": spec.swept,
+        "changes": spec.changes,
         "input": None,
         "output": None,
         "layers": [],
@@ -60,12 +58,12 @@ def recording(order: JobSpec, folder: Path) -> Iterator[Record]:
         "metrics": {},
         "env": None,
         "files": [],
-        "settings": flat_settings(order.config),
+        "settings": flat_settings(spec.config),
     }
     try:
-        write_atomic(folder / CONFIG, dump_yaml(order.config))
+        write_atomic(folder / CONFIG, dump_yaml(spec.config))
         write_record(folder, record)
-        log(folder, f"started: {' '.join(order.overrides)}")
+        log(folder, f"started: {' '.join(spec.overrides)}")
         yield record
         record.update(outcome(None))
         log(folder, "completed")

@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,15 @@ import jaxlib
 import numpy as np
 
 import runner
-from runner.job.preparation import Job
-from runner.job.provenance import hash_file
+from runner.config.experiment import Experiment
+from runner.graph.nodes import Node
 from runner.layers.registry import is_import_path
 from runner.machine import cpu_facts, usable_cores
+from runner.record.provenance import hash_file
 
 
-def environment(job: Job, devices: list[Any]) -> dict[str, Any]:
-    experiment = job.experiment
-    own_layers = {node.type: _code_hash(type(node.layer)) for node in job.nodes if is_import_path(node.type)}
+def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any]) -> dict[str, Any]:
+    own_layers = {node.type: _code_hash(type(node.layer)) for node in nodes if is_import_path(node.type)}
     return {
         "convrunner": runner.__version__,
         "python": platform.python_version(),

@@ -12,9 +12,9 @@ from runner.errors import ConfigError
 from runner.formats.weights import WEIGHTS, fitting_weights, locate_weights, read_weights
 from runner.graph.expansion import expand
 from runner.graph.nodes import Node, infer_shapes, initial_weights
-from runner.job.paths import map_paths, named_paths
-from runner.job.provenance import hash_file, require_unchanged, stored_source
 from runner.layers.base import Shape
+from runner.record.paths import map_paths, named_paths
+from runner.record.provenance import hash_file, require_unchanged, stored_source
 from runner.record.record import CONFIG, Record
 
 

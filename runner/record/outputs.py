@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from runner.job.preparation import Job
+from runner.data.inputs import Input
 from runner.record.saved_output import PER_INPUT
 
 LAYERS = "layers"
@@ -15,8 +15,8 @@ LAYERS = "layers"
 class Outputs:
     """A file gets its name once it is whole. It is written, not mapped: a full disk kills a process that maps it."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
-        self._job, self._folder = job, folder
+    def __init__(self, source: Input, folder: Path, *, saves_output: bool) -> None:
+        self._source, self._folder, self._saves_output = source, folder, saves_output
         self._unfinished: set[Path] = set()
 
     def __enter__(self) -> Self:
@@ -27,14 +27,14 @@ class Outputs:
             _partial(path).unlink(missing_ok=True)  # On a full disk, this makes room for the record to say so.
 
     def add(self, start: int, output: np.ndarray, layers: Mapping[str, np.ndarray]) -> None:
-        if self._job.saves_output:
+        if self._saves_output:
             self._save(PER_INPUT, start, output)
         for name, values in layers.items():
             self._save(f"{LAYERS}/{name}", start, values)
 
     def _save(self, stem: str, start: int, values: np.ndarray) -> None:
         """Appends to STEM.npy. Inputs of different sizes each go to a file of their own in the folder STEM."""
-        source = self._job.input
+        source = self._source
         if len(source.shapes) > 1 and source.names:
             self._append(self._folder / stem / f"{source.names[start]}.npy", values, 0, len(values))
         else:

@@ -10,9 +10,9 @@ from typing import Any
 
 from runner.atomic import write_atomic
 from runner.errors import ConfigError
-from runner.job.cache import JobCache
-from runner.job.paths import named_paths
-from runner.job.preparation import Job
+from runner.graph.nodes import Node
+from runner.record.paths import named_paths
+from runner.runtime.job_cache import JobCache
 
 COPIES = "files"
 # Of all the files that one path in the config stands for.
@@ -27,15 +27,17 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def files_read(job: Job, cache: JobCache) -> list[Entry]:
+def files_read(
+    config: dict[str, Any], nodes: Sequence[Node], inputs: Sequence[Path], weights: Path | None, cache: JobCache
+) -> list[Entry]:
     """`source` is how the config names the file, and `name` is the file's place below that."""
-    groups = {str(path.absolute()): [path] for node in job.nodes for path in node.layer.files()}
-    if job.weights_file:
-        groups[job.order.config["weights"]] = [job.weights_file]
-    settings = job.order.config["input"]
-    for path in job.input.files:
+    groups = {str(path.absolute()): [path] for node in nodes for path in node.layer.files()}
+    if weights:
+        groups[config["weights"]] = [weights]
+    settings = config["input"]
+    for path in inputs:
         groups.setdefault(settings["classes" if str(path) == settings["classes"] else "source"], []).append(path)
-    own = named_paths(job.order.config)
+    own = named_paths(config)
     return [entry for source, paths in groups.items() for entry in _steady_entries(source, paths, own, cache)]
 
 

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from runner.data.inputs import Batch
+from runner.data.inputs import Batch, Input
 from runner.data.png import encode_png
 from runner.data.threads import map_ahead
-from runner.job.preparation import Job
-from runner.job.resources import pictures_per_example
 
 PICTURES = "images"
 _STRIP_VALUES = 2**17  # Converted at a time, so that they stay in cache.
@@ -44,9 +42,9 @@ class _Scale(NamedTuple):
 class Pictures:
     """Writes each batch on the scale of the values so far. The first `stale` examples must be added once more."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
-        self._input, self._folder = job.input, folder / PICTURES
-        self._each = pictures_per_example(job)
+    def __init__(self, source: Input, folder: Path, per_example: int) -> None:
+        self._input, self._folder = source, folder / PICTURES
+        self._each = per_example
         self._low, self._high = math.inf, -math.inf
         self._scale = _Scale(0.0, 0.0)
         self.stale = 0

@@ -1,0 +1,35 @@
+"""How much memory is free, and refusing work that needs more."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+from runner import limits
+from runner.errors import ShapeError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def in_units(size: float) -> str:
+    """A number of bytes as people say it."""
+    power = min(int(math.log10(max(size, 1))) // 3, 5)
+    return f"{size / 1000**power:,.{1 if power else 0}f} {('bytes', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+
+
+def free_memory() -> int:
+    """What this process can still get, within any limit on it or on its container."""
+    import psutil
+
+    process = psutil.Process()
+    used, room = process.memory_info(), [psutil.virtual_memory().available]
+    with suppress(OSError, ValueError):  # There is no such file, or it says "max".
+        room.append(int(_CONTAINER_LIMIT.read_text()) - used.rss)
+    if hasattr(process, "rlimit"):
+        caps = ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data))
+        room += [cap - taken for kind, taken in caps if (cap := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY]
+    return max(int(min(room)), 0)
+
+
+def require_memory(size: int, purpose: str, advice: str) -> None:
+    if size > limits.UNCHECKED_BYTES and size > (free := free_memory()):
+        raise ShapeError(f"{purpose} needs about {in_units(size)} of memory, and {in_units(free)} is free; {advice}")

@@ -1,0 +1,1 @@
+"""Objectives: each one's targets, loss and metrics in one place."""
