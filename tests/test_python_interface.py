@@ -12,9 +12,9 @@ import scipy.stats
 from commands import QUICK, environment, record_of
 
 import runner
+from runner import program_cache
 from runner.record.folder import claim_folder
 from runner.record.summary import ArraySummary
-from runner.runtime import program_cache
 from runner.runtime.sampling import median_interval, sample
 
 LEARNED = [

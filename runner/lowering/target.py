@@ -5,6 +5,8 @@ from typing import Any
 
 from jax import lax
 
+from runner.lowering.cpu.processor import Cpu
+
 
 @dataclass(frozen=True)
 class Target:
@@ -18,6 +20,7 @@ class Target:
     gradient: bool = False  # The plan is chosen to be differentiated. Every plan can be.
     threads: int = 1  # The cores that each CPU device has to itself.
     direct: bool = False  # Equal windows must give equal sums, which rules out Winograd's tiles.
+    cpu: Cpu | None = None  # What kernels are generated for. None where layers keep stock JAX.
 
     @property
     def is_wide_cpu(self) -> bool:

@@ -13,8 +13,8 @@ import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
 
+from runner import program_cache
 from runner.machine import cpu_facts, usable_cores
-from runner.runtime import program_cache
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},  # A wish: processors without AVX-512 use what they have.

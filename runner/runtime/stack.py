@@ -15,6 +15,7 @@ from runner.config.compute import Compute
 from runner.errors import ConfigError
 from runner.graph.nodes import Node, declared_weights
 from runner.layers.base import Array, Arrays
+from runner.lowering.cpu.processor import find_cpu
 from runner.lowering.plan import plan
 from runner.lowering.step import Call, Step, Tensors
 from runner.lowering.target import Target
@@ -88,7 +89,9 @@ class Stack:
         precision = lax.Precision.HIGHEST if self.compute.precision == "highest" else lax.Precision.DEFAULT
         tuned, dtype = self.compute.lowering == "auto", jnp.dtype(self.compute.dtype)
         platform = self.devices[0].platform
-        return Target(platform, len(self.devices), dtype, precision, batch, tuned, train, train, usable_cores())
+        cpu = find_cpu(self.compute.storage_dtype, self.compute.cache) if tuned and platform == "cpu" else None
+        facts = (platform, len(self.devices), dtype, precision, batch, tuned, train, train, usable_cores())
+        return Target(*facts, cpu=cpu)
 
     def _divide(self, batch: int, *, train: bool = False, every_layer: bool = False) -> tuple[Target, Split]:
         """What one device's plan is made for, and how the batch gets there."""

@@ -1,1 +1,1 @@
-"""Pure JAX functions that compute layers faster than their stock definitions. They know nothing of configs."""
+"""CPU kernels, generated as LLVM code and called from JAX. docs/kernels.md explains how they fit together."""

@@ -1,4 +1,4 @@
-"""Compiled programs on disk.
+"""Compiled programs and kernels on disk.
 
 JAX's own cache is a process-wide setting, which a library must leave alone, and it never replaces a damaged entry.
 """
@@ -36,11 +36,14 @@ def load(key: str) -> bytes | None:
     return program if hashlib.sha256(program).digest() == digest else None
 
 
-def store(key: str, program: bytes) -> None:
+def store(key: str, program: bytes, *, evict: bool = True) -> None:
+    """With `evict`, the least recently used entries make room, which takes a look at every entry."""
     # A cache that cannot be written costs time, not the run.
     with suppress(OSError):
         folder = _private_folder()
         write_atomic(folder / key, hashlib.sha256(program).digest() + program)
+        if not evict:
+            return
         entries = [(entry.stat().st_mtime_ns, entry.stat().st_size, entry.name) for entry in os.scandir(folder)]
         excess = sum(size for _, size, _ in entries) - MAX_BYTES
         for _, size, name in sorted(entries):

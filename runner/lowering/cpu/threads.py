@@ -1,0 +1,104 @@
+"""Sharing a kernel's items among the calling thread and those of XLA's pool.
+
+Each thread has a range of the items, so that it meets the same part of the data in layer after layer. Having finished,
+it takes items from the other ranges. The caller therefore never waits for a thread to start, only for items under way.
+"""
+
+import ctypes
+from ctypes import c_int64
+
+from runner.lowering.cpu import ffi
+from runner.lowering.cpu.code import Code
+from runner.lowering.cpu.ffi import call, read, write
+from runner.lowering.cpu.processor import Cpu
+from runner.lowering.cpu.values import Index, Int
+
+# One call of a kernel. A helper may start after the call has returned, so it is on the heap: the last holder frees it.
+_Job = ffi.struct(**dict.fromkeys(("frame", "work", "items", "threads", "joined", "done", "holders"), c_int64))
+_COUNTER_BYTES = 128  # After the job comes a counter for each range, far enough apart not to share a cache line.
+_SPINS = 20_000  # About 10 microseconds, after which a waiting caller offers its core to others.
+
+
+def system_functions() -> dict[str, int]:
+    """The addresses of what `launch` needs from the operating system."""
+    windows = getattr(ctypes, "windll", None)
+    library = ctypes.cdll.msvcrt if windows else ctypes.CDLL(None)
+    give_way = windows.kernel32.SwitchToThread if windows else library.sched_yield
+    functions = {"convrunner_allocate": library.calloc, "convrunner_free": library.free, "convrunner_yield": give_way}
+    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}
+
+
+def functions(cpu: Cpu) -> dict[str, Code]:
+    """`convrunner_launch(frame, work, items)` calls `work(frame, thread, item)` once for each item."""
+    written = {"convrunner_launch": Code(cpu, 3), "convrunner_help": Code(cpu, 1)}
+    _launch(*written["convrunner_launch"].arguments)
+    _help(*written["convrunner_help"].arguments)
+    return written
+
+
+def _add(address: Int, amount: Index) -> Int:
+    """Atomically. Returns the value before."""
+    code = address.code
+    return address.made_by(f"atomicrmw add {code.pointer(address, 'int64')}, {code.integer(amount)} acq_rel")
+
+
+def _launch(frame: Int, work: Int, items: Int) -> None:
+    code = frame.code
+    is_call = read(frame, ffi.CallFrame.extension_start).equals(0)
+    with code.when(~is_call):
+        ffi.describe_handler(frame)
+    with code.when(is_call):
+        # The last result is scratch memory, with a row for each thread.
+        scratch = ffi.result(frame, read(frame + ffi.CallFrame.rets.offset, ffi.Rets.size) - 1)
+        threads, job = code.pointer(read(scratch, ffi.Buffer.dims), "int64")[0], code.variable(0)
+        with code.when(threads > 1):
+            job.value = call(code, "convrunner_allocate", threads + 1, _COUNTER_BYTES)
+        with code.when(job.value.equals(0)), code.loop(items) as item:
+            call(code, work, frame, 0, item)
+        with code.when(~job.value.equals(0)):
+            for field, value in {"frame": frame, "work": work, "items": items, "threads": threads}.items():
+                write(job.value, getattr(_Job, field), value)
+            _lead(job.value, frame, items, threads)
+
+
+def _lead(job: Int, frame: Int, items: Int, threads: Int) -> None:
+    code = job.code
+    write(job, _Job.holders, threads)
+    task = {"ctx": read(frame, ffi.CallFrame.ctx), "task": ffi.address_of(code, "convrunner_help"), "data": job}
+    with code.loop(threads - 1):
+        error = ffi.call_api(frame, ffi.Api.ThreadPool_Schedule, ffi.ThreadPool_Schedule_Args, **task)
+        with code.when(~error.equals(0)):  # There is no pool, so that range is left to the others.
+            ffi.call_api(frame, ffi.Api.Error_Destroy, ffi.Error_Destroy_Args, error=error)
+            _leave(job)
+    _take_items(job, code.integer(0))
+    spins, done = code.variable(0), code.pointer(job + _Job.done.offset, "int64")
+    with code.repeat() as again:
+        again.value = job.made_by(f"load atomic i64, {done} acquire, align {ffi.WORD}") < items
+        spins.value += 1
+        with code.when(spins.value > _SPINS):
+            call(code, "convrunner_yield")
+    _leave(job)
+
+
+def _help(job: Int) -> None:
+    _take_items(job, _add(job + _Job.joined.offset, 1) + 1)
+    _leave(job)
+
+
+def _take_items(job: Int, thread: Int) -> None:
+    code = job.code
+    frame, work, items, threads = (read(job, field) for field in (_Job.frame, _Job.work, _Job.items, _Job.threads))
+    done = code.variable(0)
+    with code.loop(threads) as turn, code.repeat() as again:
+        owner = (thread + turn) % threads
+        item = items * owner // threads + _add(job + (owner + 1) * _COUNTER_BYTES, 1)
+        again.value = item < items * (owner + 1) // threads
+        with code.when(again.value):
+            call(code, work, frame, thread, item)
+            done.value += 1
+    _add(job + _Job.done.offset, done.value)
+
+
+def _leave(job: Int) -> None:
+    with job.code.when(_add(job + _Job.holders.offset, -1).equals(1)):
+        call(job.code, "convrunner_free", job)
