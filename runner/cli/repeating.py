@@ -64,8 +64,7 @@ def _how_far(verdict: str, gap: float | None) -> str:
 def _changes(before: Record, after: Record) -> Iterator[str]:
     # Files are compared by their hashes, wherever they are read from now.
     same_files = [entry["source"] for entry in after["files"]] if _hashes(before) == _hashes(after) else []
-    for section, prefix in (("settings", ""), ("env", "env.")):
-        old, new = before[section] or {}, after[section]
+    for prefix, old, new in (("", before["settings"], after["settings"]), ("env.", before["env"] or {}, after["env"])):
         for key in dict.fromkeys([*old, *new] if old else []):
             if old.get(key) != new.get(key) and new.get(key) not in same_files and (prefix or key not in _LAUNCH_KEYS):
                 yield labelled(

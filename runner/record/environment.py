@@ -18,11 +18,13 @@ from runner.config.experiment import Experiment
 from runner.graph.nodes import Node
 from runner.layers.registry import is_import_path
 from runner.machine import cpu_facts, usable_cores
+from runner.record.fields import Environment
 from runner.record.provenance import hash_file
 
 
-def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any]) -> dict[str, Any]:
+def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any]) -> Environment:
     own_layers = {node.type: _code_hash(type(node.layer)) for node in nodes if is_import_path(node.type)}
+    commit, dirty = _git_state(Path.cwd())
     return {
         "convrunner": runner.__version__,
         "python": platform.python_version(),
@@ -40,7 +42,8 @@ def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any
         "launcher": experiment.launcher,
         "workers": experiment.workers,
         "layer_code": own_layers,
-        **_git_state(Path.cwd()),
+        "git_commit": commit,
+        "git_dirty": dirty,
     }
 
 
@@ -52,16 +55,16 @@ def _code_hash(cls: type) -> str | None:
 
 
 @cache
-def _git_state(folder: Path) -> dict[str, Any]:
-    """Of the working folder's repository. Untracked files, such as run folders, do not make it dirty."""
+def _git_state(folder: Path) -> tuple[str | None, bool | None]:
+    """The repository's commit, and whether it is dirty. Untracked files, such as run folders, do not count."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
     try:
         done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=10
         )
     except (OSError, subprocess.SubprocessError):
-        return {"git_commit": None, "git_dirty": None}
+        return None, None
     lines = done.stdout.splitlines()
     commit = lines[0].split()[-1].decode()
     dirty = any(not line.startswith(b"#") for line in lines)
-    return {"git_commit": None if commit == "(initial)" else commit, "git_dirty": dirty}
+    return None if commit == "(initial)" else commit, dirty

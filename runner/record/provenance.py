@@ -11,6 +11,7 @@ from typing import Any
 from runner.atomic import write_atomic
 from runner.errors import ConfigError
 from runner.graph.nodes import Node
+from runner.record.fields import FileEntry
 from runner.record.paths import named_paths
 from runner.runtime.job_cache import JobCache
 
@@ -19,7 +20,7 @@ COPIES = "files"
 SMALL_BYTES = 8 * 2**20
 SMALL_COUNT = 200
 
-Entry = dict[str, Any]
+Entry = FileEntry
 
 
 def hash_file(path: Path) -> str:
@@ -56,12 +57,12 @@ def _entries(source: str, paths: Sequence[Path], is_users: bool) -> list[Entry]:
     sizes = [path.stat().st_size for path in paths]
     is_copied = is_users and len(paths) <= SMALL_COUNT and sum(sizes) <= SMALL_BYTES
     anchor = _anchor(source) if is_users else None
-    entries = []
+    entries: list[Entry] = []
     for path, size in zip(paths, sizes, strict=True):
         name = Path(os.path.relpath(path, anchor)).as_posix() if anchor else path.name
         copy = f"{_copy_folder(source)}/{name}" if is_copied and ".." not in name.split("/") else None
-        facts = {"path": str(path.absolute()), "sha256": hash_file(path), "bytes": size}
-        entries.append(facts | {"source": source, "name": name, "copy": copy})
+        where, digest = str(path.absolute()), hash_file(path)
+        entries.append(Entry(path=where, sha256=digest, bytes=size, source=source, name=name, copy=copy))
     return entries
 
 

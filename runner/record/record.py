@@ -4,20 +4,19 @@ import json
 import math
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runner.atomic import write_atomic
 from runner.errors import ConfigError, RunError, ShapeError
+from runner.record.fields import ADDED_FIELDS, FORMAT, Outcome
+from runner.record.fields import Record as Record
 from runner.record.folder import is_live
 
-FORMAT = 1
 RESULT = "result.json"
 CONFIG = "config.yaml"
 LOG = "run.log"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
-
-Record = dict[str, Any]
 
 
 def strict_json(value: Any) -> str:
@@ -62,17 +61,21 @@ def read_versioned(path: Path) -> dict[str, Any]:
     return dict(content)
 
 
+def _read(folder: Path) -> Record:
+    return cast(Record, dict.fromkeys(ADDED_FIELDS) | read_versioned(folder / RESULT))
+
+
 def read_record(folder: Path) -> Record:
     """A record that says `running` while nobody holds the folder reads as `interrupted`."""
-    record = read_versioned(folder / RESULT)
+    record = _read(folder)
     if record["status"] == "running" and not is_live(folder):
-        record = read_versioned(folder / RESULT)  # It may have finished in between.
+        record = _read(folder)  # It may have finished in between.
         if record["status"] == "running":
             record["status"] = "interrupted"
     return record
 
 
-def outcome(error: BaseException | None) -> Record:
+def outcome(error: BaseException | None) -> Outcome:
     """The fields that say how a run ended. `final` is false where trying again could help."""
     if error is None:
         return {"status": "completed", "error": None, "final": True, "finished": now()}

@@ -10,7 +10,8 @@ from runner.atomic import write_atomic
 from runner.config.job_spec import JobSpec
 from runner.config.yaml_file import dump_yaml
 from runner.graph.nodes import Node
-from runner.record.record import CONFIG, FORMAT, LOG, Record, now, outcome, write_record
+from runner.record.fields import blank_record
+from runner.record.record import CONFIG, LOG, Record, now, outcome, write_record
 from runner.record.settings import flat_settings
 
 
@@ -38,28 +39,10 @@ def layer_entries(nodes: Sequence[Node], examples: int) -> list[dict[str, Any]]:
 @contextmanager
 def recording(spec: JobSpec, folder: Path) -> Iterator[Record]:
     """Writes the record as `running`, lends it out to be filled in, and writes how it ended. Hold the folder's lock."""
-    record: Record = {
-        "format": FORMAT,
-        "status": "running",
-        "error": None,
-        "final": False,
-        "name": spec.config["name"],
-        "description": spec.config["description"],
-        "started": now(),
-        "finished": None,
-        "overrides": spec.overrides,
-        "swept": spec.swept,
-        "changes": spec.changes,
-        "input": None,
-        "output": None,
-        "layers": [],
-        "timing": None,
-        "check": None,
-        "metrics": {},
-        "env": None,
-        "files": [],
-        "settings": flat_settings(spec.config),
-    }
+    record = blank_record(spec.config["name"], "running")
+    record["description"], record["started"] = spec.config["description"], now()
+    record["overrides"], record["swept"], record["changes"] = spec.overrides, spec.swept, spec.changes
+    record["settings"] = flat_settings(spec.config)
     try:
         write_atomic(folder / CONFIG, dump_yaml(spec.config))
         write_record(folder, record)

@@ -1,7 +1,7 @@
 """Records as flat rows."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ def find_records(root: str | os.PathLike[str]) -> Iterator[tuple[Path, Record]]:
             yield from SweepFolder(path).records() if SWEEP in files else [(path, read_record(path))]
 
 
-def measures(record: Record) -> Row:
+def measures(record: Mapping[str, Any]) -> Row:
     """What a run found: its shapes, sizes, timings and the metrics that are single numbers."""
     layers, timing = record.get("layers") or [], record.get("timing") or {}
     low, high = timing.get("ci95_ms") or (None, None)
@@ -39,7 +39,7 @@ def measures(record: Record) -> Row:
     return row | {f"output_{key}": (record.get("output") or {}).get(key) for key in ("mean", "std", "sha256")}
 
 
-def shape_text(summary: dict[str, Any] | None) -> str | None:
+def shape_text(summary: Mapping[str, Any] | None) -> str | None:
     return dims(size or "?" for size in summary["shape"]) if summary else None
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from runner.atomic import write_atomic
 from runner.errors import ConfigError
-from runner.record.record import FORMAT, RESULT, Record, read_record, read_versioned
+from runner.record.fields import FORMAT, Status, blank_record
+from runner.record.record import RESULT, Record, read_record, read_versioned
 
 if TYPE_CHECKING:
     from runner.config.sweep import Search
@@ -59,8 +60,8 @@ class SweepFolder:
         if found := readable_record(folder):
             return found
         spec = json.loads(self.specs[index])
-        status = "interrupted" if folder.exists() else "pending"
-        return {"status": status, "final": False, "name": spec["config"]["name"], "swept": spec["swept"]}
+        status: Status = "interrupted" if folder.exists() else "pending"
+        return blank_record(spec["config"]["name"], status) | {"swept": spec["swept"]}
 
     def records(self) -> Iterator[tuple[Path, Record]]:
         return ((self.job_folder(index), self.record(index)) for index in range(len(self.specs)))

@@ -4,7 +4,7 @@ import json
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -50,7 +50,7 @@ def write_tables(sweep: SweepFolder) -> Tables:
     return tables
 
 
-def columns(rows: Sequence[Row]) -> list[str]:
+def columns(rows: Sequence[Iterable[str]]) -> list[str]:
     return sorted({key: None for row in rows for key in row}, key=lambda key: key == "error")
 
 

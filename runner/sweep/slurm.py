@@ -113,7 +113,8 @@ class SlurmLauncher:
 
 
 def _has_ended(task: Task) -> bool:
-    return (readable_record(Path(task.folder)) or {}).get("status") in ("completed", "failed")
+    record = readable_record(Path(task.folder))
+    return record is not None and record["status"] in ("completed", "failed")
 
 
 def _count_finished(tasks: Sequence[Task]) -> int:

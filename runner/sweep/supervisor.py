@@ -69,7 +69,7 @@ def record_loss(task: Task, error: BaseException) -> None:
     with suppress(type(error), OSError):
         folder.mkdir(exist_ok=True)
         with lock(folder, wait=5):
-            if not (found := readable_record(folder) or {}).get("final"):
+            if not ((found := readable_record(folder)) and found["final"]):
                 with recording(JobSpec.from_json(task.spec), folder) as record:
-                    record.update(found)
+                    record.update(found or record)
                     raise error

@@ -34,7 +34,7 @@ class TaskRunner:
         try:
             folder.mkdir(exist_ok=True)
             with lock(folder):
-                if not (readable_record(folder) or {}).get("final"):
+                if not ((found := readable_record(folder)) and found["final"]):
                     with recording(spec, folder) as record:
                         execute(prepare(spec, self._cache), folder, record, self._cache)
         except Exception as error:
