@@ -142,5 +142,5 @@ _BUILDERS: dict[str, Callable[[Node], Any]] = {
     "channel_pool": lambda node: lambda x: _reduce(node.layer.kind, x.unflatten(1, (node.output_shape[-1], -1)), 2),
     "flatten": lambda node: partial(torch.flatten, start_dim=1),
     "softmax": lambda node: partial(torch.softmax, dim=1),
-    "residual": lambda node: torch.add,
+    "add": lambda node: torch.add,
 }

@@ -11,19 +11,22 @@ from pydantic.json_schema import models_json_schema
 
 from runner.config.experiment import Experiment
 from runner.config.training import Train
+from runner.graph.expansion import REPLACES
 from runner.layers.named_kernels import NAMED_KERNELS
 from runner.layers.registry import BUILT_IN
 
 Schema = dict[str, Any]
 
 _REFERENCE = "#/definitions/{model}"
-_INTERPOLATION = {"type": "string", "pattern": r"\$\{|^\?\?\?$"}
-_NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"}  # YAML 1.1's 1e-3.
+_INTERPOLATION = {"type": "string", "pattern": r"\$[{A-Za-z_]|^\?\?\?$"}  # Also a block's argument.
+_NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+*/(). \deE]*\d[.) ]*$"}  # Arithmetic, or YAML 1.1's 1e-3.
 _FILE = {"type": "string", "pattern": r"\.\w+$"}
 _IMPORT_PATH = {"type": "string", "pattern": r"^[^.]+(\.[^.]+)+$"}
 # pydantic leaves a bound under its own name when it follows a validator.
 _BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _NOTES = ("default", "description", "examples")
+_NAME = {"type": ["string", "integer"]}
+_FROM = {"anyOf": [_NAME, {"type": "array", "items": _NAME}], "description": "The layer or layers that it reads."}
 _WAYS_TO_SAY_OFF = (None, False, "off", "none")
 
 
@@ -41,7 +44,9 @@ def experiment_schema() -> Schema:
     root = definitions.pop("Experiment")
     del root["required"], definitions["InputSpec"]["required"]
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "convrunner experiment"}
-    return root | heading | {"definitions": definitions | {"Layer": _any_layer()}}
+    # Any word may be a type where the file can have blocks, of its own or from another file.
+    root |= {"if": {"anyOf": [{"required": [key]} for key in ("blocks", "defaults")]}, "else": _reference("KnownTypes")}
+    return root | heading | {"definitions": definitions | {"Layer": _any_layer(), "KnownTypes": _known_types()}}
 
 
 def _reference(model: str) -> Schema:
@@ -54,6 +59,7 @@ def _describe_free_fields(definitions: Schema) -> None:
     fields = {name: definition["properties"] for name, definition in definitions.items()}
     fields["Experiment"] |= {
         "layers": layers,
+        "blocks": {"type": "object", "additionalProperties": {"anyOf": [layers, _block_definition(layers)]}},
         "set": {"type": ["object", "null"], "properties": dict(_set_entries())},
         "defaults": {"type": "array", "items": {"type": ["string", "object"]}, "description": "Hydra's defaults list."},
         "stack": {"type": ["string", "null"], "description": "Takes the layers from configs/stack/NAME.yaml."},
@@ -61,26 +67,42 @@ def _describe_free_fields(definitions: Schema) -> None:
     fields["InputSpec"]["source"] = {"type": ["string", "integer", "array"], "examples": ["sample", "random", "digits"]}
     fields["Conv"]["kernel"] = {"anyOf": [{"enum": list(NAMED_KERNELS)}, _FILE, {"type": ["array", "object", "null"]}]}
     fields["Block"]["layers"] = fields["Residual"]["layers"] = fields["Residual"]["shortcut"] = layers
-    definitions["Conv"]["anyOf"] = [{"required": ["kernel"]}, {"required": ["filters", "size"]}]
+    definitions["Conv"]["anyOf"] = [
+        {"required": keys} for keys in (["kernel"], ["filters", "size"], ["groups", "size"])
+    ]
     for layer in BUILT_IN.values():
-        fields[layer.__name__]["type"] = {}
+        fields[layer.__name__] |= {"type": {}, "from": _FROM, REPLACES: {"type": "string"}}
+
+
+def _block_definition(layers: Schema) -> Schema:
+    properties = {"description": {"type": "string"}, "args": {"type": "object"}, "layers": layers}
+    return {"type": "object", "properties": properties, "required": ["layers"], "additionalProperties": False}
 
 
 def _set_entries() -> Iterator[tuple[str, Schema]]:
     """For a selector that is a built-in type, both nested and dotted. One that is a name takes anything."""
     for kind, layer in BUILT_IN.items():
-        fields = {key: _reference(f"{layer.__name__}/properties/{key}") for key in layer.model_fields if key != "name"}
-        yield kind, {"type": "object", "properties": fields, "additionalProperties": False}
+        keys = ["from", *(key for key in layer.model_fields if key != "name")]
+        fields = {key: _reference(f"{layer.__name__}/properties/{key}") for key in keys}
+        own = {"type": "object", "properties": fields, "additionalProperties": False}
+        yield kind, {"anyOf": [own, {"type": "object", "required": ["type"]}]}
         yield from ((f"{kind}.{key}", field) for key, field in fields.items())
 
 
 def _any_layer() -> Schema:
-    kinds = {"anyOf": [{"enum": list(BUILT_IN)}, _any_spelling(list(BUILT_IN)), _IMPORT_PATH, _INTERPOLATION]}
+    kinds = {"anyOf": [{"enum": list(BUILT_IN)}, {"type": "string"}]}
     cases = [
         {"if": {"properties": {"type": _any_spelling([kind])}, "required": ["type"]}, "then": _reference(cls.__name__)}
         for kind, cls in BUILT_IN.items()
     ]
     return {"type": "object", "properties": {"type": kinds}, "required": ["type"], "allOf": cases}
+
+
+def _known_types() -> Schema:
+    kinds = {"anyOf": [_any_spelling(list(BUILT_IN)), _IMPORT_PATH, _INTERPOLATION]}
+    return {
+        "properties": {"type": kinds} | {key: {"items": _reference("KnownTypes")} for key in ("layers", "shortcut")}
+    }
 
 
 def _allow_off(properties: Schema, key: str, field: FieldInfo) -> None:
@@ -115,7 +137,7 @@ def _forms(schema: Schema) -> Iterator[Schema]:
     yield form | {"items": _loosened(form["items"])} if "items" in form else form
     if words := [word for word in form.get("enum", []) if isinstance(word, str)]:
         yield _any_spelling(words)
-    elif form.get("type") == "number":
+    elif form.get("type") in ("number", "integer"):
         yield _NUMBER_AS_TEXT
     elif form == {"type": "string"}:  # YAML reads a name such as 2024 as a number.
         yield {"type": "number"}

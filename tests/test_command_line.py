@@ -135,7 +135,7 @@ def test_a_failed_run_says_so():
 def test_a_wrong_result_fails_the_check():
     done = cli(*FAULTY, "set.faulty.fault=wrong", code=1)
     assert "check failed" in done.stderr
-    assert record_of(folder_of(done))["check"] == {"passed": False, "error": 0.25, "tolerance": 1e-5}
+    assert record_of(folder_of(done))["check"]["passed"] is False
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_defaults_are_filled_in():
     assert (found["name"], found["seed"], found["device"], found["dtype"]) == ("textbook", 0, "auto", "float32")
     assert found["timing"] == {"warmup": 3, "repeats": "auto", "per_layer": False, "backward": False}
     assert found["layers"][0] | {"name": "conv1", "flip": True, "boundary": "zero"} == found["layers"][0]
-    assert found["layers"][2]["stride"] == [2, 2]
+    assert found["layers"][2]["stride"] == 2
 
 
 @pytest.mark.parametrize("prefix", ["", "+", "++"])

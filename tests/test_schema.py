@@ -24,7 +24,8 @@ def validator():
 
 
 def validate_as_a_run_does(config):
-    expand(Experiment.parse(WHOLE | config).layers)
+    experiment = Experiment.parse(WHOLE | config)
+    expand(experiment.layers, blocks=experiment.blocks)
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -41,6 +42,8 @@ def test_shipped_configs_pass(validator, path):
         "layers: [{type: activation, fn: logsig}, {type: activation, fn: ReLU}, {type: pool, kind: average}]",
         "layers: [{type: block, repeat: 2, layers: [{type: residual, layers: [{type: dropout, rate: 1e-1}]}]}]",
         "input: {source: [[1, 2]], mean: 0.5, std: [1, 2, 3], resize: 28, crop: [2, 3], classes: [0, 1]}",
+        "layers: [{type: conv, filters: 4 * (1 + 2), size: 3}, {type: concat, from: [input, conv1]}]",
+        "{blocks: {unit: {args: {n}, layers: [{type: dense, units: $n * 2}]}}, layers: [{type: unit, n: 3}]}",
         "train: {lr: 1e-3, augment: [flip, shift], patience: none}",
         "{train: off, weights: none, sweep: null, name: 2024, dtype: bf16}",
         "{timing: {repeats: auto}, save: {output: true}, sweep: {grid: {seed: [0, 1]}, search: {trials: 3}}}",
@@ -85,7 +88,7 @@ def test_what_composition_resolves_passes(validator, text):
         "layers: [{type: conv, kernel: box, strides: 2}]",
         "layers: [{type: pool, mode: full}]",
         "layers: [{type: pool, size: 0}]",
-        "layers: [{type: pool, size: [1, 2, 3]}]",
+        "layers: [{type: pool, size: [1, 2, 3, 4]}]",
         "layers: [{type: block, layers: [{type: residual, layers: [], shortcut: [{type: dense, unit: 3}]}]}]",
     ],
 )

@@ -9,10 +9,15 @@ from omegaconf import OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from runner import limits
+from runner.config.arithmetic import is_arithmetic
 from runner.errors import ConfigError
 
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")
 _CHARACTERS_PER_VALUE = 100
+_TEXT_KEYS = ("name", "description", "out", "weights", "source", "classes", "kernel")
+
+# With mid: "32 + 8", the text "${mid} * 2" must come to 80.
+OmegaConf.register_new_resolver("runner.term", lambda term: f"({term})" if is_arithmetic(term) else term, replace=True)
 
 
 def literal(value: Any) -> Any:
@@ -32,12 +37,23 @@ def interpolate(tree: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, 
     whole = {**defaults, **tree}
     _require_bounded(whole, pending)
     try:
-        config = OmegaConf.create(whole, flags={"allow_objects": True})
+        config = OmegaConf.create(_with_terms(whole), flags={"allow_objects": True})
         return tree | {key: _plain(config[key]) for key in pending}
     except MissingMandatoryValue as error:
         raise ConfigError(f"{error.full_key} is ???, so it needs a value: add {error.full_key}=VALUE") from None
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+
+
+def _with_terms(value: Any) -> Any:
+    """`value` with each reference inside arithmetic marked as one term of it."""
+    if isinstance(value, Mapping):
+        return {key: item if key in _TEXT_KEYS else _with_terms(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_terms(item) for item in value]
+    if isinstance(value, str) and is_arithmetic(re.sub(r"\$\w+", "1", _REFERENCE.sub("1", value))):
+        return _REFERENCE.sub(r"${runner.term:\g<0>}", value)
+    return value
 
 
 def _plain(value: Any) -> Any:

@@ -1,18 +1,28 @@
 """The base of every validated config section, the field types they share, and their error messages."""
 
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, field_validator
 
 from runner import limits
+from runner.config.arithmetic import evaluated
 from runner.errors import ConfigError, brief, offer
 
 
 class Spec(BaseModel):
     # Schemas are built on first use, so a command pays only for the sections it reads.
     model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _take_arithmetic(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        """Only where the text itself is refused, so that a name such as 1-2 stays text."""
+        try:
+            return validate(value)
+        except ValidationError:
+            return validate(evaluated(value))
 
     @classmethod
     def parse(cls, raw: Any, where: str = "") -> Self:
@@ -86,6 +96,25 @@ def _as_pair(value: Any) -> Any:
     return value
 
 
+def _by_axis(value: Any) -> Any:
+    if isinstance(value, list | tuple) and not 1 <= len(value) <= limits.AXES:
+        raise ValueError(f"{brief(value)} is not valid; it should be n, or one for each axis, such as [h, w]")
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _shortest(values: tuple[Any, ...]) -> Any:
+    """As a person writes it: a lone value, or a lone pair of equal sides, without its list."""
+    first = values[0] if isinstance(values[0], tuple) else values[:1]
+    return first[0] if len(values) == len(set(first)) == 1 else values
+
+
+def per_axis(item: Any) -> tuple[Any, ...]:
+    """Annotations for a tuple with an `item` for each spatial axis. A lone item holds for all of them."""
+    return BeforeValidator(
+        _by_axis, item | Annotated[list[item], Field(min_length=1, max_length=limits.AXES)]
+    ), PlainSerializer(_shortest, when_used="json")
+
+
 def _none_if_off(value: Any) -> Any:
     return None if value is False or (isinstance(value, str) and value.lower() in ("none", "off", "null")) else value
 
@@ -97,5 +126,11 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 _Extent = Annotated[int, Field(ge=1, le=limits.WINDOW_EXTENT), BeforeValidator(_not_boolean)]
 _Margin = Annotated[int, Field(ge=0, le=limits.WINDOW_EXTENT), BeforeValidator(_not_boolean)]
 Pair = Annotated[tuple[_Extent, _Extent], BeforeValidator(_as_pair, _Extent | tuple[_Extent, _Extent])]
-_Sides = Annotated[tuple[_Margin, _Margin], BeforeValidator(_as_pair, _Margin | tuple[_Margin, _Margin])]
-Padding = Annotated[tuple[_Sides, _Sides], BeforeValidator(_as_pair, _Margin | tuple[_Sides, _Sides])]
+_Signed = Annotated[int, Field(ge=-limits.WINDOW_EXTENT, le=limits.WINDOW_EXTENT), BeforeValidator(_not_boolean)]
+_Sides = Annotated[tuple[_Margin, _Margin], BeforeValidator(_as_pair)]
+_SignedSides = Annotated[tuple[_Signed, _Signed], BeforeValidator(_as_pair)]
+
+Extents = Annotated[tuple[_Extent, ...], *per_axis(_Extent)]
+Margins = Annotated[tuple[_Margin, ...], *per_axis(_Margin)]
+Padding = Annotated[tuple[_Sides, ...], *per_axis(_Margin | tuple[_Margin, _Margin])]
+SignedPadding = Annotated[tuple[_SignedSides, ...], *per_axis(_Signed | tuple[_Signed, _Signed])]

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from runner.errors import ShapeError, dims
-from runner.graph.expansion import INPUT, Link
-from runner.layers.base import Arrays, Shape, Weight
+from runner.errors import ConfigError
+from runner.graph.wiring import INPUT, Link
+from runner.layers.base import Arrays, Footprint, Layer, Shape, Weight
 
 T = TypeVar("T")
 
@@ -19,11 +19,16 @@ T = TypeVar("T")
 class Node(Link):
     """Shapes and FLOPs are those of one example."""
 
-    input_shape: Shape
+    input_shapes: tuple[Shape, ...]
     output_shape: Shape
     weights: dict[str, Weight]
     flops: int
-    receptive_field: tuple[int, int]
+    receptive_field: tuple[int, ...]  # Along each spatial axis of the stack's input.
+
+    @property
+    def input_shape(self) -> Shape:
+        """Of its only input, or its first."""
+        return self.input_shapes[0]
 
     @property
     def params(self) -> int:
@@ -42,30 +47,32 @@ class Node(Link):
 def infer_shapes(links: Sequence[Link], shape: Shape) -> tuple[Node, ...]:
     """Infer every shape from that of one input example. Raises ShapeError naming the layer that does not fit."""
     shapes = {INPUT: tuple(shape)}
-    # Per axis: how many input cells an output cell sees, and how far apart neighbouring outputs look.
-    fields = {INPUT: ((1, 1), (1, 1))}
+    fields = {INPUT: [Footprint()] * (len(shape) - 1)}  # Each layer's footprint on the stack's input.
     nodes = []
     for link in links:
-        layer, (given, *others) = link.layer, (shapes[source] for source in link.sources)
+        given = tuple(shapes[source] for source in link.sources)
         try:
-            if any(other != given for other in others):
-                raise ShapeError(
-                    f"its layers give {dims(given)} but its shortcut gives {dims(others[0])}; "
-                    "use mode: same, or a shortcut that matches"
-                )
-            shapes[link.name] = output = tuple(layer.output_shape(given))
-        except ShapeError as error:
-            raise ShapeError(f"{link.where}: {error}") from None
-        rows, columns = (max(fields[source][axis] for source in link.sources) for axis in (0, 1))
-        if window := layer.window(given):
-            rows, columns = (
-                (seen + (span - 1) * jump, jump * stride)
-                for (seen, jump), span, stride in zip((rows, columns), window.span, window.stride, strict=True)
-            )
-        fields[link.name] = (rows, columns)
-        facts = (given, output, layer.weights(given), layer.flops(given), (rows[0], columns[0]))
+            layer = link.layer.for_input(given[0])
+            shapes[link.name] = output = tuple(layer.output_shape(*given))
+        except ConfigError as error:
+            raise type(error)(f"{link.where}: {error}") from None
+        # The largest source first: a merge spreads the others over its cells.
+        sources = sorted(link.sources, key=lambda source: -math.prod(shapes[source][:-1]))
+        fields[link.name] = _field(layer, shapes[sources[0]], [fields[source] for source in sources])
+        facts = (given, output, layer.weights(given[0]), layer.flops(*given), tuple(f.span for f in fields[link.name]))
         nodes.append(Node(link.name, link.type, layer, link.sources, link.where, *facts))
     return tuple(nodes)
+
+
+def _field(layer: Layer, shape: Shape, sources: Sequence[list[Footprint]]) -> list[Footprint]:
+    """The layer's footprint on the stack's input, from those of its sources."""
+    joined = [Footprint(max(each.span for each in axis), axis[0].step) for axis in zip(*sources, strict=True)]
+    if len(own := layer.footprint(shape)) != len(joined):  # It is flat or reshaped, so it has seen everything.
+        return joined
+    return [
+        Footprint(math.ceil(below.span + (span - 1) * below.step), below.step * step)
+        for below, (span, step) in zip(joined, own, strict=True)
+    ]
 
 
 def declared_weights(nodes: Sequence[Node]) -> dict[str, Weight]:

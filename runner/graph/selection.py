@@ -1,10 +1,23 @@
 """`set.SELECTOR.FIELD`: overwriting one field in every layer of a type or name."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from runner.errors import ConfigError, offer
-from runner.layers.base import Layer
+from runner.graph.definitions import LayerType
+
+_WIRING = ("name", "from")  # All that a layer keeps when it is given another type.
+
+
+class _Entry(NamedTuple):
+    mapping: int
+    selector: str
+    field: str
+    value: Any
+
+    @property
+    def key(self) -> str:
+        return f"{self.selector}.{self.field}"
 
 
 class Selection:
@@ -12,37 +25,56 @@ class Selection:
 
     def __init__(self, sets: Sequence[Mapping[str, Any]]) -> None:
         """Keys are SELECTOR.FIELD. A later mapping beats an earlier one. Within one, a name beats a type."""
-        self._sets = sets
+        self._entries = [
+            _Entry(index, *key.rpartition(".")[::2], value)
+            for index, entries in enumerate(sets)
+            for key, value in entries.items()
+        ]
         self._fields: dict[str, dict[str, None]] = {}
-        self.changes: dict[str, list[str]] = {key: [] for entries in self._sets for key in entries}
+        self.changes: dict[str, list[str]] = {entry.key: [] for entry in self._entries}
         self._applied: set[str] = set()
 
-    def apply(self, cls: type[Layer], declared: Mapping[str, Any], selectors: Sequence[str]) -> dict[str, Any]:
-        """`declared` with its fields overwritten. `selectors` run from the most general to the full name."""
-        if not self.changes:
-            return dict(declared)
-        wanted = [
-            (key, field, value)
-            for entries in self._sets
-            for selector in selectors
-            for key, value in entries.items()
-            if key == f"{selector}.{(field := key.rpartition('.')[2])}"
-        ]
+    def apply(
+        self, kind: LayerType, declared: Mapping[str, Any], name: str, find_type: Callable[[Any], LayerType]
+    ) -> tuple[LayerType, dict[str, Any]]:
+        """The type and the fields of the layer `name`, which was written as `declared` with the type `kind`."""
+        if not self._entries:
+            return kind, dict(declared)
+        selectors = [kind.name, kind.stem, name]
+        wanted = self._matching(selectors)
+        swap = next((entry for entry in reversed(wanted) if entry.field == "type"), None)
+        if swap and (new := find_type(swap.value)).name != kind.name:
+            # What was said of the old layer goes with it, and is no mistake.
+            self._note(selectors, wanted, kind.settable(declared))
+            kind, declared = new, {key: value for key, value in declared.items() if key in _WIRING}
+            selectors = [new.name, new.stem, swap.selector, name]
+            wanted = [e for e in self._matching(selectors) if e.mapping >= swap.mapping or e.selector in selectors[:2]]
+            wanted = [entry for entry in wanted if entry.field != "type" or entry is swap]
         # One entry can make another apply, as kernel=gaussian does for sigma.
-        settled = {**declared, **{field: value for _, field, value in wanted if cls.takes(field, declared)}}
-        taken = [(key, field, value) for key, field, value in wanted if cls.takes(field, settled)]
-        self._applied.update(key for key, _, _ in taken)
-        for key in {field: key for key, field, _ in taken}.values():
-            self.changes[key].append(selectors[-1])
-        for selector in selectors:
-            self._fields.setdefault(selector, {}).update({f: None for f in cls.model_fields if cls.takes(f, settled)})
+        before = kind.settable(declared)
+        settable = kind.settable({**declared, **{e.field: e.value for e in wanted if e.field in before}})
+        self._note(selectors, wanted, settable)
+        taken = {entry.field: entry for entry in wanted if entry.field in settable}
+        for entry in taken.values():
+            self.changes[entry.key].append(name)
         # Settings that only the replaced value read, such as sigma once the kernel is box, go with it.
-        kept = {f: value for f, value in declared.items() if cls.takes(f, settled) or not cls.takes(f, declared)}
-        return kept | {field: value for _, field, value in taken}
+        kept = {field: value for field, value in declared.items() if field in settable or field not in before}
+        return kind, kept | {field: entry.value for field, entry in taken.items() if field != "type"}
+
+    def _matching(self, selectors: Sequence[str]) -> list[_Entry]:
+        """The weakest first. `selectors` run from the most general to the full name."""
+        rank = {selector: index for index, selector in enumerate(selectors)}
+        found = [entry for entry in self._entries if entry.selector in rank]
+        return sorted(found, key=lambda entry: (entry.mapping, rank[entry.selector]))
+
+    def _note(self, selectors: Sequence[str], wanted: Sequence[_Entry], settable: Sequence[str]) -> None:
+        self._applied.update(entry.key for entry in wanted if entry.field in settable)
+        for selector in selectors:
+            self._fields.setdefault(selector, {}).update(dict.fromkeys(settable))
 
     def require_all_applied(self) -> None:
-        for key in self.changes:
-            selector, _, field = key.rpartition(".")
+        for entry in self._entries:
+            key, selector, field = entry.key, entry.selector, entry.field
             if selector not in self._fields:
                 raise ConfigError(
                     f"set.{key}: no layer has the type or name {selector}; {offer(selector, self._fields)}"

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runner.errors import ShapeError
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node, infer_shapes
+from runner.graph.wiring import INPUT
 from runner.layers.base import Shape
-from runner.layers.registry import is_import_path
 
 _SIDE = 256
 _SIDES_PER_FIELD = 8  # Tiles are this many receptive fields wide where the image allows, so overlap wastes little.
@@ -68,9 +67,8 @@ def plan_tilings(graphs: Mapping[Shape, Sequence[Node]]) -> dict[Shape, Tiling]:
 
 
 def _is_local(node: Node) -> bool:
-    """Whether an output cell depends on nearby cells alone. Nothing is assumed of a user's own layer."""
-    wraps = getattr(node.layer, "boundary", None) == "wrap"
-    return len(node.output_shape) == 3 and not wraps and not is_import_path(node.type)
+    """Whether a cell of an image depends on nearby cells alone."""
+    return len(node.output_shape) == 3 and node.layer.locality() in ("pointwise", "windowed")
 
 
 def _tile_side(length: int, field: int, stride: int) -> int:
@@ -91,7 +89,7 @@ def _tiling(nodes: Sequence[Node], tile: Shape) -> Tiling | None:
 
 
 def _reaches(nodes: Sequence[Node], axis: int) -> dict[str, _Reach] | None:
-    """None if the branches of a residual move at different rates."""
+    """None if the inputs of a merge move at different rates."""
     reaches = {INPUT: _Reach(nodes[0].input_shape[axis])}
     for node in nodes:
         sources = [reaches[source] for source in node.sources]
@@ -101,7 +99,7 @@ def _reaches(nodes: Sequence[Node], axis: int) -> dict[str, _Reach] | None:
         if window := node.layer.window(node.input_shape):
             stride, padding = window.stride[axis], window.padding[axis][0]
             last_clean = (length - after + padding - window.span[axis]) // stride
-            length, jump, before = window.output[axis], jump * stride, -(-(before + padding) // stride)
+            length, jump, before = window.output[axis], jump * stride, max(-(-(before + padding) // stride), 0)
             after = max(length - 1 - last_clean, 0)
         reaches[node.name] = _Reach(length, jump, before, after)
     return reaches

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
 from runner.config.spec import Number, one_of
-from runner.layers.base import Array, Arrays, Layer, Scope, Shape, widened
+from runner.layers.base import Array, Arrays, Pointwise, Scope, Shape, widened
 
 Function = Literal[
-    "relu", "sigmoid", "log_sigmoid", "tanh", "leaky_relu", "elu", "gelu", "silu", "softplus", "abs", "identity"
-]
-
+    "relu", "sigmoid", "log_sigmoid", "tanh", "leaky_relu", "elu", "gelu", "gelu_tanh", "silu", "softplus", "mish",
+    "relu6", "hardsigmoid", "hardswish", "clip", "abs", "identity",
+]  # fmt: skip
 FORMULAS = {
     "relu": "max(0, x)",
     "sigmoid": "1/(1+e^-x)",
@@ -24,9 +24,27 @@ FORMULAS = {
     "gelu": "x*(1+erf(x/sqrt2))/2",
     "silu": "x/(1+e^-x)",
     "softplus": "log(1+e^x)",
+    "gelu_tanh": "x*(1+tanh(0.798x+0.0357x^3))/2",
+    "mish": "x*tanh(log(1+e^x))",
+    "relu6": "min(max(0, x), 6)",
+    "hardsigmoid": "min(max(0, x/6+1/2), 1)",
+    "hardswish": "x*min(max(0, x/6+1/2), 1)",
+    "clip": "x held within [{low:g}, {high:g}]",
     "abs": "|x|",
     "identity": "x",
 }
+
+
+_ALIASES = {
+    "logsig": "sigmoid",
+    "logistic": "sigmoid",
+    "leakyrelu": "leaky_relu",
+    "swish": "silu",
+    "hard_sigmoid": "hardsigmoid",
+    "hard_swish": "hardswish",
+    "clamp": "clip",
+}
+_NOT_MONOTONIC = ("gelu", "gelu_tanh", "silu", "mish", "hardswish", "abs")
 
 
 def _refuse_ambiguous(value: Any) -> Any:
@@ -52,26 +70,56 @@ def _softplus(x: Array) -> Array:
     return jnp.where(x > 0, x, 0) + ratio * series
 
 
-class Activation(Layer):
+def _relu6(x: Array) -> Array:
+    import jax.numpy as jnp
+
+    return jnp.where(x <= 0, 0, jnp.where(x >= 6, 6, x))
+
+
+class Activation(Pointwise):
     """A function applied to each value."""
 
     fn: Annotated[
         Function,
-        one_of(Function, logsig="sigmoid", logistic="sigmoid", leakyrelu="leaky_relu", swish="silu"),
+        one_of(Function, **_ALIASES),
         BeforeValidator(_refuse_ambiguous),
     ]
     slope: Number = 0.01  # Of leaky_relu, below zero.
+    min: Number | None = None  # Of clip, as is max.
+    max: Number | None = None
+
+    @model_validator(mode="after")
+    def _clip_has_bounds(self) -> Self:
+        if self.fn == "clip" and self.min is None and self.max is None:
+            raise ValueError("clip needs min, max or both")
+        if self.bounds[0] > self.bounds[1]:
+            raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        return self
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Of clip."""
+        return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
 
     @property
     def keeps_order(self) -> bool:
         """Whether a larger input never gives a smaller output, so that max pooling may come first."""
-        return self.slope > 0 if self.fn == "leaky_relu" else self.fn not in ("gelu", "silu", "abs")
+        return self.slope > 0 if self.fn == "leaky_relu" else self.fn not in _NOT_MONOTONIC
 
     def apply(self, x: Array, scope: Scope) -> Array:
         import jax
 
+        where, (low, high) = jax.numpy.where, self.bounds
         own: Mapping[str, Callable[[Array], Array]] = {
-            "leaky_relu": lambda x: jax.numpy.where(x > 0, x, self.slope * x),
+            # Selects throughout: fused into a sum, XLA's CPU max and min drop NaN.
+            "relu": lambda x: where(x <= 0, 0, x),
+            "relu6": _relu6,
+            "hardsigmoid": lambda x: _relu6(x + 3) / 6,
+            "hardswish": lambda x: x * _relu6(x + 3) / 6,
+            "clip": lambda x: where(x < low, low, where(x > high, high, x)),
+            "leaky_relu": lambda x: where(x > 0, x, self.slope * x),
+            "gelu_tanh": lambda x: jax.nn.gelu(x, approximate=True),
+            "mish": lambda x: x * jax.numpy.tanh(_softplus(x)),
             "gelu": lambda x: jax.nn.gelu(x, approximate=False),
             "abs": lambda x: x * jax.numpy.sign(x),  # Unlike jnp.abs, its slope at 0 is PyTorch's 0.
             "softplus": _softplus,
@@ -95,16 +143,22 @@ class Activation(Layer):
             "gelu": gelu,
             "silu": lambda: x * np.exp(-np.logaddexp(0, -x)),
             "softplus": lambda: np.logaddexp(0, x),
+            "gelu_tanh": lambda: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+            "mish": lambda: x * np.tanh(np.logaddexp(0, x)),
+            "relu6": lambda: np.clip(x, 0, 6),
+            "hardsigmoid": lambda: np.clip(x / 6 + 0.5, 0, 1),
+            "hardswish": lambda: x * np.clip(x / 6 + 0.5, 0, 1),
+            "clip": lambda: np.clip(x, *self.bounds),
             "abs": lambda: np.abs(x),
             "identity": lambda: x,
         }
         return functions[self.fn]()
 
     def describe(self) -> str:
-        return f"{self.fn}: {FORMULAS[self.fn].format(slope=self.slope)}"
+        return f"{self.fn}: {FORMULAS[self.fn].format(slope=self.slope, low=self.bounds[0], high=self.bounds[1])}"
 
 
-class Softmax(Layer):
+class Softmax(Pointwise):
     """Turns the last axis into probabilities."""
 
     def flops(self, shape: Shape) -> int:

@@ -3,19 +3,32 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from pydantic import BeforeValidator
 
 from runner.config.spec import Spec
 from runner.errors import ShapeError, brief
-from runner.layers.window import Window
+from runner.layers.window import Sizes, Window, for_each_axis, sides_for_each_axis
 
 Array: TypeAlias = Any  # A jax.Array, which cannot be named without importing JAX.
-Shape: TypeAlias = tuple[int, ...]  # Of one example: (height, width, channels) or (features,).
+Shape: TypeAlias = tuple[int, ...]  # Of one example: one to three spatial axes and the channels, or (features,).
 Arrays: TypeAlias = Mapping[str, np.ndarray]
+
+
+# Which input cells an output cell reads: the one in its place, those under its window, those around the place that it
+# maps to on a grid of another size, or any.
+Locality = Literal["pointwise", "windowed", "resampled", "global"]
+
+
+class Footprint(NamedTuple):
+    """Along one axis, in cells of a layer's input."""
+
+    span: int = 1  # Under one output cell.
+    step: Fraction = Fraction(1)  # Between neighbouring output cells.
 
 
 @dataclass(frozen=True)
@@ -26,18 +39,6 @@ class Weight:
     init: Callable[[np.random.Generator, Shape], np.ndarray]
     trainable: bool = True
     optional: bool = False  # A weights file may leave it out.
-
-
-def zeros(rng: np.random.Generator, shape: Shape) -> np.ndarray:
-    return np.zeros(shape, np.float32)
-
-
-def ones(rng: np.random.Generator, shape: Shape) -> np.ndarray:
-    return np.ones(shape, np.float32)
-
-
-def he_normal(rng: np.random.Generator, shape: Shape) -> np.ndarray:
-    return rng.standard_normal(shape, np.float32) * np.float32(math.sqrt(2 / math.prod(shape[1:])))
 
 
 @dataclass
@@ -55,8 +56,8 @@ class Scope:
 def _read_name(value: Any) -> str:
     # Names become file names, so nothing in one may lead out of a folder.
     name = str(value)
-    if not (name[:1].isalnum() and len(name) <= 64 and all(c.isalnum() or c in "_-." for c in name)):
-        raise ValueError(f"{brief(value)} is not valid; use up to 64 letters, digits, '_', '-' and '.'")
+    if not (name[:1].isalnum() and len(name) <= 128 and all(c.isalnum() or c in "_-." for c in name)):
+        raise ValueError(f"{brief(value)} is not valid; use up to 128 letters, digits, '_', '-' and '.'")
     return name
 
 
@@ -73,6 +74,19 @@ class Layer(Spec):
     def takes(cls, key: str, declared: Mapping[str, Any]) -> bool:
         """Whether `set` may overwrite `key` in a layer written as `declared`."""
         return key in cls.model_fields and key != "name"
+
+    def for_input(self, shape: Shape) -> "Layer":
+        """The layer to use on `shape`, with the settings that depend on its axes and channels filled in."""
+        return self
+
+    def with_axes(self, shape: Shape, *keys: str) -> Self:
+        """A copy in which each of the settings `keys` has an entry for every spatial axis of `shape`."""
+        axes, given = len(spatial(shape)), {key: value for key in keys if (value := getattr(self, key)) is not None}
+        spread = {
+            key: sides_for_each_axis(value, axes) if key == "padding" else for_each_axis(key, value, axes)
+            for key, value in given.items()
+        }
+        return self.model_copy(update=spread)
 
     def apply(self, x: Array, scope: Scope) -> Array:
         """The layer as a pure JAX function of a batch of any size."""
@@ -97,8 +111,18 @@ class Layer(Spec):
         return math.prod(shape)
 
     def window(self, shape: Shape) -> Window | None:
-        """Which input cells make one output cell; None if it is the cell in the same place alone."""
+        """The window that slides over the input, if there is one."""
         return None
+
+    def locality(self) -> Locality | None:
+        """None if it is not known. Only pointwise and windowed layers can work on tiles of an image."""
+        return None
+
+    def footprint(self, shape: Shape) -> list[Footprint]:
+        """For the receptive field: an entry for each spatial axis."""
+        if window := self.window(shape):
+            return [Footprint(span, Fraction(step)) for span, step in zip(window.span, window.stride, strict=True)]
+        return [Footprint(length if self.locality() == "global" else 1) for length in shape[:-1]]
 
     def files(self) -> list[Path]:
         """The files that the settings name."""
@@ -110,7 +134,22 @@ class Layer(Spec):
 
     def changed_from(self, usual: Mapping[str, Any]) -> list[str]:
         """`stride 2` and the like, for each setting that is not as in `usual`."""
-        return [f"{key} {_short(getattr(self, key))}" for key, value in usual.items() if getattr(self, key) != value]
+        spelt = {key: _short(getattr(self, key)) for key in usual}
+        return [f"{key} {text}" for key, text in spelt.items() if text != _short(usual[key])]
+
+
+class Pointwise(Layer):
+    """A layer that treats each cell alone, though it may mix the cell's channels."""
+
+    def locality(self) -> Locality:
+        return "pointwise"
+
+
+class Global(Layer):
+    """A layer whose every output may depend on the whole of an example."""
+
+    def locality(self) -> Locality:
+        return "global"
 
 
 def _short(value: Any) -> str:
@@ -119,10 +158,20 @@ def _short(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def image_dims(shape: Shape) -> tuple[int, int, int]:
-    if len(shape) != 3:
-        raise ShapeError(f"it needs height x width x channels, but its input is flat ({shape[0]} features)")
-    return shape[0], shape[1], shape[2]
+def spatial(shape: Shape) -> Sizes:
+    """The lengths of the axes before the channels."""
+    if len(shape) < 2:
+        raise ShapeError(f"it needs a signal, an image or a volume, but its input is flat ({shape[0]} features)")
+    return shape[:-1]
+
+
+def channels_first(x: Array) -> Array:
+    """A NumPy or JAX batch in PyTorch's axis order."""
+    return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
+
+
+def channels_last(x: Array) -> Array:
+    return x.transpose(0, *range(2, x.ndim), 1)
 
 
 def widened(x: Array) -> Array:

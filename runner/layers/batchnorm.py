@@ -1,13 +1,14 @@
 """Batch normalisation, with PyTorch's settings and keys."""
 
-import math
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from runner.config.spec import Number
-from runner.layers.base import Array, Arrays, Layer, Scope, Shape, Weight, ones, widened, zeros
+from runner.layers.base import Array, Arrays, Pointwise, Scope, Shape, Weight, widened
+from runner.layers.initializers import constant
+from runner.layers.normalization import Affine, Epsilon
 
 
 def batch_moments(rows: Array, axis: str | None) -> tuple[Array, Array]:
@@ -23,24 +24,19 @@ def batch_moments(rows: Array, axis: str | None) -> tuple[Array, Array]:
     return means.mean(0), variances.mean(0) + means.var(0)
 
 
-class BatchNorm(Layer):
+class BatchNorm(Affine, Pointwise):
     """Normalises each channel: by the batch's statistics in training, by their running averages otherwise."""
 
-    eps: Annotated[Number, Field(gt=0)] = 1e-5
+    eps: Epsilon = 1e-5
     momentum: Annotated[Number, Field(ge=0, le=1)] = 0.1
 
     def weights(self, shape: Shape) -> dict[str, Weight]:
         channels = shape[-1:]
-        return {
-            "weight": Weight(channels, ones),
-            "bias": Weight(channels, zeros),
-            "running_mean": Weight(channels, zeros, trainable=False),
-            "running_var": Weight(channels, ones, trainable=False),
+        return super().weights(shape) | {
+            "running_mean": Weight(channels, constant(0), trainable=False),
+            "running_var": Weight(channels, constant(1), trainable=False),
             "num_batches_tracked": Weight((), lambda *_: np.zeros((), np.int64), trainable=False, optional=True),
         }
-
-    def flops(self, shape: Shape) -> int:
-        return 2 * math.prod(shape)
 
     def apply(self, x: Array, scope: Scope) -> Array:
         from jax import lax

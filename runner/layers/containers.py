@@ -1,11 +1,11 @@
-"""Layers that hold other layers. `expansion` lays their contents out in line."""
+"""Layers that hold other layers. `runner.graph.expansion` lays their contents out in line."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
+from runner.config.spec import Whole, one_of
+from runner.layers.base import Layer
 
-from runner.config.spec import Whole
-from runner.layers.base import Array, Arrays, Layer, Scope
+MergeType = Literal["add", "concat", "multiply"]
 
 
 class Block(Layer):
@@ -16,19 +16,8 @@ class Block(Layer):
 
 
 class Residual(Layer):
-    """Adds the result of `layers` to the input, or to the result of `shortcut`.
-
-    As the node that does the adding, it receives both as a pair.
-    """
+    """Merges the input, or the result of `shortcut`, with the result of `layers`."""
 
     layers: list[Any]
     shortcut: list[Any] = []  # noqa: RUF012 (pydantic copies defaults)
-
-    def apply(self, x: Array, scope: Scope) -> Array:
-        return x[0] + x[1]
-
-    def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
-        return x[0] + x[1]
-
-    def describe(self) -> str:
-        return "add the shortcut" if self.shortcut else "add the input"
+    merge: Annotated[MergeType, one_of(MergeType)] = "add"

@@ -1,52 +1,29 @@
-"""Flattening and fully connected layers."""
+"""The fully connected layer."""
 
 import math
 
 import numpy as np
 
 from runner.config.spec import Count
-from runner.layers.base import Array, Arrays, Layer, Scope, Shape, Weight, he_normal, zeros
-from runner.layers.window import Window, whole
+from runner.layers.base import Array, Arrays, Global, Scope, Shape, Weight
+from runner.layers.initializers import Init, constant, initializer
+from runner.layers.rearrange import Flatten as Flatten
+from runner.layers.rearrange import flattened
 
 
-def flattened(x: Array) -> Array:
-    """[batch, features], channel by channel as in PyTorch."""
-    return x.transpose(0, 3, 1, 2).reshape(len(x), -1) if x.ndim == 4 else x
-
-
-class _Flattening(Layer):
-    def window(self, shape: Shape) -> Window | None:
-        return whole((shape[0], shape[1])) if len(shape) == 3 else None
-
-
-class Flatten(_Flattening):
-    """Lays each example out as one row, channel by channel."""
-
-    def output_shape(self, shape: Shape) -> Shape:
-        return (math.prod(shape),)
-
-    def flops(self, shape: Shape) -> int:
-        return 0
-
-    def apply(self, x: Array, scope: Scope) -> Array:
-        return flattened(x)
-
-    def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
-        return flattened(x)
-
-
-class Dense(_Flattening):
+class Dense(Global):
     """A fully connected layer. It flattens its input if needed."""
 
     units: Count
     bias: bool = True
+    init: Init | None = None
 
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units,)
 
     def weights(self, shape: Shape) -> dict[str, Weight]:
-        weight = Weight((self.units, math.prod(shape)), he_normal)
-        return {"weight": weight} | ({"bias": Weight((self.units,), zeros)} if self.bias else {})
+        weight = Weight((self.units, math.prod(shape)), initializer(self.init, math.prod(shape), self.units))
+        return {"weight": weight} | ({"bias": Weight((self.units,), constant(0))} if self.bias else {})
 
     def flops(self, shape: Shape) -> int:
         return 2 * self.units * math.prod(shape)

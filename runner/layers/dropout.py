@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from runner.config.spec import Number
-from runner.layers.base import Array, Arrays, Layer, Scope, Shape
+from runner.layers.base import Array, Arrays, Pointwise, Scope, Shape
 
 
 def _scrambled(bits: Array) -> Array:
@@ -24,7 +24,7 @@ def _random_bits(keys: Array, count: int) -> Array:
     return _scrambled(_scrambled(places + words[:, :1]) ^ words[:, 1:2])
 
 
-class Dropout(Layer):
+class Dropout(Pointwise):
     """In training, zeroes the share `rate` of the values and scales up the rest."""
 
     rate: Annotated[Number, Field(ge=0, lt=1)] = 0.5

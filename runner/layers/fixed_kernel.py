@@ -1,4 +1,4 @@
-"""The forms that a conv layer's `kernel` takes: a matrix, a name, a file, a bank of these, or a 4-D array."""
+"""The forms that a conv layer's `kernel` takes: a matrix, a name, a file, a bank, or an array that mixes channels."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,7 @@ from runner.config.matrix import parse_matrix, parse_number
 from runner.config.spec import normal_name
 from runner.errors import brief, dims, offer
 from runner.layers.named_kernels import NAMED_KERNELS, KernelParameters, require_few_taps
+from runner.layers.window import for_each_axis
 from runner.machine import user_path
 
 
@@ -33,44 +34,58 @@ def parameters_of(kernel: Any) -> set[str]:
     return {key for name in map(name_of, entries(kernel)) if name for key in NAMED_KERNELS[name].parameters}
 
 
-def resolve(kernel: Any, shared: Mapping[str, Any], flip: bool) -> np.ndarray:
-    """The weights as laid over the image: a bank [count, h, w], or [h, w, in, out] if they mix channels."""
-    arrays = [_resolve_entry(entry, shared, flip) for entry in entries(kernel)]
-    if len(arrays) > 1 and any(array.ndim != 3 or array.shape[1:] != arrays[0].shape[1:] for array in arrays):
-        sizes = ", ".join(dims(array.shape[1:] if array.ndim == 3 else array.shape) for array in arrays)
-        raise ValueError(f"a bank needs 2-D kernels of one size, not {sizes}")
+def require_known_forms(kernel: Any) -> None:
+    for entry in entries(kernel):
+        if not (name_of(entry) or file_of(entry) or isinstance(entry, list)):
+            wrong = entry.get("name") if isinstance(entry, Mapping) else entry
+            choices = offer(wrong, NAMED_KERNELS)
+            raise ValueError(f"kernel: {brief(wrong)} is not a matrix, a file or a kernel's name; {choices}")
+
+
+def axis_names(axes: int) -> str:
+    return ", ".join("dhw"[-axes:])
+
+
+def resolve(kernel: Any, shared: Mapping[str, Any], flip: bool, axes: int) -> np.ndarray:
+    """The weights as laid over the input: a bank [count, *size], or [*size, in, out] if they mix channels."""
+    arrays = [_resolve_entry(entry, shared, flip, axes) for entry in entries(kernel)]
+    sizes = [array.shape[1:] if array.ndim == axes + 1 else array.shape for array in arrays]
+    if len(arrays) > 1 and any(len(size) != axes or size != sizes[0] for size in sizes):
+        raise ValueError(f"a bank needs {axes}-D kernels of one size, not {', '.join(map(dims, sizes))}")
     taps = np.concatenate(arrays)
     if not np.isfinite(taps).all():
         raise ValueError("it holds a NaN or an infinity")
     return taps
 
 
-def _resolve_entry(entry: Any, shared: Mapping[str, Any], flip: bool) -> np.ndarray:
+def _resolve_entry(entry: Any, shared: Mapping[str, Any], flip: bool, axes: int) -> np.ndarray:
     if name := name_of(entry):
-        return _named(name, entry if isinstance(entry, Mapping) else {}, shared)[None]
+        return _named(name, entry if isinstance(entry, Mapping) else {}, shared, axes)[None]
     if path := file_of(entry):
         from runner.data.arrays import read_array
 
         stored = read_array(path)
         require_few_taps(stored.shape)
-        array = np.atleast_2d(np.array(stored, np.float64))
-    elif isinstance(entry, list | tuple | np.ndarray):
-        array = parse_matrix(entry)
+        array = np.array(stored, np.float64)
     else:
-        wrong = entry.get("name") if isinstance(entry, Mapping) else entry
-        raise ValueError(f"{brief(wrong)} is not a matrix, a file or a kernel's name; {offer(wrong, NAMED_KERNELS)}")
-    if array.ndim > 4:
-        raise ValueError(f"it has {array.ndim} axes; use [h, w], [count, h, w] or [h, w, in, out]")
-    array = array[None] if array.ndim == 2 else array
-    return np.flip(array, (1, 2) if array.ndim == 3 else (0, 1)) if flip else array
+        array = parse_matrix(entry)
+    if array.ndim > axes + 2:
+        size = axis_names(axes)
+        raise ValueError(f"it has {array.ndim} axes; use [{size}], [count, {size}] or [{size}, in, out]")
+    if axes == 1 and array.shape[1:] == (1,):
+        array = array.T  # A column is one kernel, not a bank of single taps.
+    array = np.array(array, ndmin=axes + 1)
+    return np.flip(array, tuple(np.arange(axes) + (array.ndim == axes + 1))) if flip else array
 
 
-def _named(name: str, own: Mapping[str, Any], shared: Mapping[str, Any]) -> np.ndarray:
+def _named(name: str, own: Mapping[str, Any], shared: Mapping[str, Any], axes: int) -> np.ndarray:
     make, known = NAMED_KERNELS[name]
     given = KernelParameters.parse({k: v for k, v in own.items() if k != "name"}, name).model_dump(exclude_none=True)
     if unknown := sorted(given.keys() - set(known)):
         raise ValueError(f"{name} takes no {unknown[0]}; {offer(unknown[0], known)}")
-    return make(**{key: shared[key] for key in known if shared.get(key) is not None} | given)
+    if "size" in given:
+        given["size"] = for_each_axis("size", given["size"], axes)
+    return make(axes, **{key: shared[key] for key in known if shared.get(key) is not None} | given)
 
 
 def _is_word(value: Any) -> bool:

@@ -1,19 +1,34 @@
 """Pooling over windows, over the whole image and over channels."""
 
 import math
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from runner.config.spec import Count, Padding, Pair, one_of
+from runner.config.spec import Count, Extents, Padding, one_of
 from runner.errors import ShapeError, dims
-from runner.layers.base import Array, Arrays, Layer, Scope, Shape, image_dims, widened
-from runner.layers.window import NO_SIDES, Window, slide, whole
+from runner.layers.base import (
+    Array,
+    Arrays,
+    Footprint,
+    Global,
+    Layer,
+    Locality,
+    Pointwise,
+    Scope,
+    Shape,
+    spatial,
+    widened,
+)
+from runner.layers.window import Window, along, slide
 
 _Kind = Literal["max", "avg", "l2"]
 Kind = Annotated[_Kind, one_of(_Kind, average="avg", mean="avg", maximum="max")]
 Mode = Literal["valid", "same"]
+_WINDOW_FIELDS = ("size", "stride", "mode", "padding", "dilation", "ceil", "count_padding")
 
 
 def root(squares: Array) -> Array:
@@ -47,18 +62,35 @@ class Pool(Layer):
     """The maximum, the average or the root of the sum of squares of each window."""
 
     kind: Kind = "max"
-    size: Pair = (2, 2)
-    stride: Pair | None = None
+    size: Extents | None = None  # 2, unless there is an output size.
+    stride: Extents | None = None
     mode: Annotated[Mode, one_of(Mode)] = "valid"
-    padding: Padding = NO_SIDES
-    dilation: Pair = (1, 1)
+    padding: Padding = ((0, 0),)
+    dilation: Extents = (1,)
     ceil: bool = False
     count_padding: bool = False
+    output: Extents | None = None  # In place of all the above but kind: the size to pool to.
+
+    @classmethod
+    def takes(cls, key: str, declared: Mapping[str, Any]) -> bool:
+        return super().takes(key, declared) and not (declared.get("output") is not None and key in _WINDOW_FIELDS)
 
     @model_validator(mode="after")
-    def _default_stride(self) -> Self:
-        self.stride = self.stride or self.size
+    def _settle(self) -> Self:
+        if self.output is None:
+            self.size = self.size or (2,)
+            self.stride = self.stride or self.size
+        elif given := self.changed_from({key: Pool.model_fields[key].default for key in _WINDOW_FIELDS}):
+            raise ValueError(f"output sets the windows, so {given[0]} does not apply")
         return self
+
+    def for_input(self, shape: Shape) -> Layer:
+        if self.output:
+            return AdaptivePool(name=self.name, kind=self.kind, output=self.output).with_axes(shape, "output")
+        return self.with_axes(shape, "size", "stride", "dilation", "padding")
+
+    def locality(self) -> Locality:
+        return "windowed"
 
     @property
     def neutral(self) -> float:
@@ -66,20 +98,22 @@ class Pool(Layer):
         return -math.inf if self.kind == "max" else 0.0
 
     def window(self, shape: Shape) -> Window:
-        image = image_dims(shape)[:2]
-        return slide(image, self.size, self.stride or self.size, self.dilation, self.padding, self.mode, ceil=self.ceil)
+        assert self.size and self.stride
+        return slide(spatial(shape), self.size, self.stride, self.dilation, self.padding, self.mode, ceil=self.ceil)
 
     def output_shape(self, shape: Shape) -> Shape:
         window = self.window(shape)
-        if any(any(window.padding[axis]) and not window.counts(axis).all() for axis in (0, 1)):
+        if any(any(window.padding[axis]) and not window.counts(axis).all() for axis in window.axes):
             raise ShapeError(
                 f"a {dims(window.span)} window on its {dims(window.input)} input would hold padding alone; "
                 "use less padding or a larger size"
             )
-        return (*window.output, shape[2])
+        return (*window.output, shape[-1])
 
     def flops(self, shape: Shape) -> int:
-        return (2 if self.kind == "l2" else 1) * math.prod(self.size) * math.prod(self.output_shape(shape))
+        return (
+            (2 if self.kind == "l2" else 1) * math.prod(self.window(shape).size) * math.prod(self.output_shape(shape))
+        )
 
     def average(self, sums: Array, window: Window) -> Array:
         return window.average(sums, with_padding=self.count_padding)
@@ -98,7 +132,7 @@ class Pool(Layer):
             return self.average(over_windows(widened(x), 0.0, lax.add), window).astype(x.dtype)
         if self.kind == "l2":
             return root(over_windows(widened(x) ** 2, 0.0, lax.add)).astype(x.dtype)
-        if window.dilation != (1, 1):
+        if max(window.dilation) > 1:
             # lax has no gradient for a dilated maximum.
             padded = jnp.pad(x, geometry[2], constant_values=self.neutral)
             return _reduce("max", jnp.stack([seen for _, seen in window.taps(padded)]), 0)
@@ -109,7 +143,7 @@ class Pool(Layer):
     def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
         window = self.window(x.shape[1:])
         padded = np.pad(x, ((0, 0), *window.margins, (0, 0)), constant_values=self.neutral)
-        y = np.full((len(x), *window.output, x.shape[3]), self.neutral)
+        y = np.full((len(x), *window.output, x.shape[-1]), self.neutral)
         for _, seen in window.taps(padded**2 if self.kind == "l2" else padded):
             y = np.maximum(y, seen) if self.kind == "max" else y + seen
         if self.kind == "avg":
@@ -117,32 +151,78 @@ class Pool(Layer):
         return np.sqrt(y) if self.kind == "l2" else y
 
     def describe(self) -> str:
-        usual = {"stride": self.size, "mode": "valid", "padding": NO_SIDES, "dilation": (1, 1), "ceil": False}
-        return ", ".join([f"{self.kind} {dims(self.size)}", *self.changed_from(usual)])
+        usual = {"stride": self.size, "mode": "valid", "padding": 0, "dilation": 1, "ceil": False}
+        return ", ".join([f"{self.kind} {dims(self.size or ())}", *self.changed_from(usual)])
 
 
-class GlobalPool(Layer):
+class AdaptivePool(Global):
+    """A pool with an `output` size. As in PyTorch, windows that do not divide the input evenly overlap."""
+
+    kind: Kind
+    output: Extents
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (*self.output, shape[-1])
+
+    def bounds(self, shape: Shape, axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where each window along `axis` starts and stops."""
+        edges = np.arange(self.output[axis] + 1) * shape[axis]
+        return edges[:-1] // self.output[axis], -(-edges[1:] // self.output[axis])
+
+    def footprint(self, shape: Shape) -> list[Footprint]:
+        spans = (stop - start for start, stop in (self.bounds(shape, axis) for axis in range(len(self.output))))
+        return [Footprint(int(span.max()), Fraction(n, len(span))) for n, span in zip(shape, spans, strict=False)]
+
+    def apply(self, x: Array, scope: Scope) -> Array:
+        import jax.numpy as jnp
+
+        y = widened(x)
+        for axis in range(
+            len(self.output), 0, -1
+        ):  # The last first, so that a tie goes to the first cell in row order.
+            start, stop = self.bounds(x.shape[1:], axis - 1)
+            if x.shape[axis] % len(start) == 0:
+                y = _reduce(self.kind, y.reshape(*y.shape[:axis], len(start), -1, *y.shape[axis + 1 :]), axis + 1)
+                continue
+            cells = start[:, None] + np.arange((stop - start).max())
+            inside = (cells < stop[:, None]).reshape(*(1,) * axis, *cells.shape, *(1,) * (y.ndim - axis - 1))
+            windows = jnp.where(inside, y.take(cells, axis, mode="clip"), -math.inf if self.kind == "max" else 0)
+            y = _reduce(self.kind, windows, axis + 1)
+            y = y * along((cells.shape[1] / (stop - start)).astype(y.dtype), axis, y.ndim) if self.kind == "avg" else y
+        return y.astype(x.dtype)
+
+    def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
+        for axis in range(1, x.ndim - 1):
+            windows = (x.take(range(*ends), axis) for ends in zip(*self.bounds(x.shape[1:], axis - 1), strict=True))
+            x = np.stack([_reduce_reference(self.kind, window, axis) for window in windows], axis)
+        return x
+
+    def describe(self) -> str:
+        return f"{self.kind} to {dims(self.output)}"
+
+
+class GlobalPool(Global):
     """Pools each channel over the whole image, giving [batch, channels]."""
 
     kind: Kind = "avg"
 
     def output_shape(self, shape: Shape) -> Shape:
-        return (image_dims(shape)[2],)
+        return (shape[len(spatial(shape))],)
 
     def window(self, shape: Shape) -> Window:
-        return whole(image_dims(shape)[:2])
+        return Window(shape[:-1], (1,) * len(shape[:-1]), shape[:-1])
 
     def apply(self, x: Array, scope: Scope) -> Array:
-        return _reduce(self.kind, x.reshape(len(x), -1, x.shape[3]), 1)
+        return _reduce(self.kind, x.reshape(len(x), -1, x.shape[-1]), 1)
 
     def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
-        return _reduce_reference(self.kind, x.reshape(len(x), -1, x.shape[3]), 1)
+        return _reduce_reference(self.kind, x.reshape(len(x), -1, x.shape[-1]), 1)
 
     def describe(self) -> str:
         return f"{self.kind} over the image"
 
 
-class ChannelPool(Layer):
+class ChannelPool(Pointwise):
     """Pools each run of `size` neighbouring channels, or all of them, into one."""
 
     kind: Kind = "max"

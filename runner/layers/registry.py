@@ -1,7 +1,7 @@
 """From a layer's `type` to its class."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -13,21 +13,40 @@ from runner.layers.base import Layer
 from runner.layers.batchnorm import BatchNorm
 from runner.layers.containers import Block, Residual
 from runner.layers.conv import Conv
-from runner.layers.dense import Dense, Flatten
+from runner.layers.conv_transpose import ConvTranspose
+from runner.layers.dense import Dense
 from runner.layers.dropout import Dropout
+from runner.layers.merge import Add, Concat, Multiply
+from runner.layers.normalization import GroupNorm, LayerNorm, Scale
+from runner.layers.pad import Pad
 from runner.layers.pool import ChannelPool, GlobalPool, Pool
+from runner.layers.rearrange import ChannelShuffle, ChannelSlice, Flatten, PixelShuffle, Reshape
+from runner.layers.upsample import Upsample
 
 BUILT_IN: dict[str, type[Layer]] = {
     "conv": Conv,
+    "conv_transpose": ConvTranspose,
     "activation": Activation,
     "pool": Pool,
     "global_pool": GlobalPool,
     "channel_pool": ChannelPool,
+    "upsample": Upsample,
+    "pad": Pad,
     "softmax": Softmax,
     "batchnorm": BatchNorm,
+    "groupnorm": GroupNorm,
+    "layernorm": LayerNorm,
+    "scale": Scale,
     "dropout": Dropout,
     "flatten": Flatten,
+    "reshape": Reshape,
+    "channel_slice": ChannelSlice,
+    "channel_shuffle": ChannelShuffle,
+    "pixel_shuffle": PixelShuffle,
     "dense": Dense,
+    "add": Add,
+    "multiply": Multiply,
+    "concat": Concat,
     "block": Block,
     "residual": Residual,
 }
@@ -48,8 +67,8 @@ def is_import_path(written: Any) -> bool:
     return isinstance(written, str) and "." in written.strip(".")
 
 
-def find_layer(written: Any) -> tuple[str, type[Layer]]:
-    """The type as it is recorded, and its class."""
+def find_layer(written: Any, blocks: Iterable[str] = ()) -> tuple[str, type[Layer]]:
+    """The type as it is recorded, and its class. `blocks` are further types to suggest."""
     if is_import_path(written):
         return written, _import_layer(written)
     name = normal_name(str(written))
@@ -58,7 +77,7 @@ def find_layer(written: Any) -> tuple[str, type[Layer]]:
     if name in FORMULAS:
         raise ConfigError(f"type: {name} is an activation; write {{type: activation, fn: {name}}}")
     problem = "type is required" if written is None else f"type: {brief(written)} is not valid"
-    raise ConfigError(f"{problem}; {offer(written, BUILT_IN)}, or the import path of your own layer")
+    raise ConfigError(f"{problem}; {offer(written, [*blocks, *BUILT_IN])}, or the import path of your own layer")
 
 
 def _import_layer(path: str) -> type[Layer]:

@@ -1,46 +1,55 @@
-"""Window arithmetic, shared by convolution and pooling."""
+"""Window arithmetic along one to three axes, shared by convolution and pooling."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
 from runner.errors import ShapeError, dims
 
-Pair = tuple[int, int]
-Sides = tuple[Pair, Pair]
+T = TypeVar("T")
+Sizes = tuple[int, ...]  # One for each spatial axis.
+Sides = tuple[tuple[int, int], ...]  # Before and after, for each spatial axis.
+Pair = Sizes
 NO_SIDES: Sides = ((0, 0), (0, 0))
 
 
 @dataclass(frozen=True)
 class Window:
-    """A window sliding over an image. Every pair is (height, width)."""
+    """A window sliding over a signal, an image or a volume. Every field has an entry for each spatial axis."""
 
-    input: Pair
-    output: Pair
-    size: Pair
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
-    padding: Sides = NO_SIDES  # Explicit padding and the mode's, together.
-    overhang: Pair = (0, 0)  # How far the last window of `ceil` reaches past the end padding.
+    input: Sizes
+    output: Sizes
+    size: Sizes
+    stride: Sizes = ()  # 1 if left out, as is dilation.
+    dilation: Sizes = ()
+    padding: Sides = ()  # Explicit padding and the mode's, together.
+    overhang: Sizes = ()  # How far the last window of `ceil` reaches past the end padding.
+
+    def __post_init__(self) -> None:
+        for key, default in (("stride", 1), ("dilation", 1), ("padding", (0, 0)), ("overhang", 0)):
+            object.__setattr__(self, key, getattr(self, key) or (default,) * len(self.input))
 
     @property
-    def span(self) -> Pair:
-        return _span(self.size[0], self.dilation[0]), _span(self.size[1], self.dilation[1])
+    def axes(self) -> range:
+        return range(len(self.input))
+
+    @property
+    def span(self) -> Sizes:
+        return tuple(map(span_of, self.size, self.dilation))
 
     @property
     def margins(self) -> Sides:
         """The cells to add on each side so that every window lies inside the array."""
-        (top, bottom), (left, right) = self.padding
-        return (top, bottom + self.overhang[0]), (left, right + self.overhang[1])
+        return tuple((before, after + more) for (before, after), more in zip(self.padding, self.overhang, strict=True))
 
-    def taps(self, padded: Any) -> Iterator[tuple[Pair, Any]]:
-        """For each cell of the window, in row order, what it sees at every output position of a padded NHWC array."""
-        for i in range(self.size[0]):
-            for j in range(self.size[1]):
-                yield (i, j), padded[:, self.reach(0, i), self.reach(1, j)]
+    def taps(self, padded: Any) -> Iterator[tuple[Sizes, Any]]:
+        """For each cell of the window, in row order, what it sees at every output position of a padded batch."""
+        for tap in np.ndindex(*self.size):
+            yield tap, padded[:, *map(self.reach, self.axes, tap)]
 
     def reach(self, axis: int, tap: int) -> slice:
         """The padded positions along `axis` that one cell of the window visits."""
@@ -55,19 +64,45 @@ class Window:
         first, end = (np.clip(-((starts - edge) // self.dilation[axis]), 0, self.size[axis]) for edge in (low, high))
         return end - first
 
+    def cell_counts(self, *, with_padding: bool = False) -> np.ndarray:
+        """Like `counts`, for whole windows: an array of the output's size."""
+        return reduce(np.multiply.outer, (self.counts(axis, with_padding=with_padding) for axis in self.axes))
+
     def average(self, sums: Any, *, with_padding: bool) -> Any:
-        """Each window's sum, in an NHWC array, over the number of its cells that count."""
-        rows, columns = (self.counts(axis, with_padding=with_padding).astype(sums.dtype) for axis in (0, 1))
-        if rows.min() * columns.min() == math.prod(self.size):
+        """Each window's sum, in a batch, over the number of its cells that count."""
+        counts = [self.counts(axis, with_padding=with_padding).astype(sums.dtype) for axis in self.axes]
+        if math.prod(count.min() for count in counts) == math.prod(self.size):
             return sums / math.prod(self.size)
-        return sums / rows.reshape(1, -1, 1, 1) / columns.reshape(1, 1, -1, 1)
+        for axis, count in enumerate(counts, start=1):
+            sums = sums / along(count, axis, sums.ndim)
+        return sums
+
+
+def along(vector: Any, axis: int, ndim: int) -> Any:
+    """`vector` shaped to broadcast along one axis of an array with `ndim` axes."""
+    return vector.reshape([-1 if other == axis % ndim else 1 for other in range(ndim)])
+
+
+def for_each_axis(key: str, values: tuple[T, ...], axes: int) -> tuple[T, ...]:
+    """The setting `key` with an entry for each of `axes` axes. A lone entry holds for all."""
+    if len(values) not in (1, axes):
+        kind = ("a signal with one axis", "an image with two axes", "a volume with three axes")[axes - 1]
+        raise ShapeError(f"{key} has {len(values)} values, but its input is {kind}; see input.layout")
+    return values * (axes // len(values))
+
+
+def sides_for_each_axis(padding: Sides, axes: int) -> Sides:
+    """On a signal, `[2, 0]` can only mean its two sides."""
+    if axes == 1 and len(padding) == 2 and all(before == after for before, after in padding):
+        return ((padding[0][0], padding[1][0]),)
+    return for_each_axis("padding", padding, axes)
 
 
 def slide(
-    image: Pair,
-    size: Pair,
-    stride: Pair,
-    dilation: Pair,
+    image: Sizes,
+    size: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
     padding: Sides,
     mode: str,
     *,
@@ -77,7 +112,7 @@ def slide(
     """Resolve `mode` and `ceil` into padding and an output size."""
     outputs, sides, overhangs = [], [], []
     for n, taps, step, gap, (before, after) in zip(image, size, stride, dilation, padding, strict=True):
-        span = _span(taps, gap)
+        span = span_of(taps, gap)
         extra_before, extra_after = _mode_padding(mode, before + n + after, span, step, flip)
         before, after = before + extra_before, after + extra_after
         slack = before + n + after - span
@@ -87,28 +122,23 @@ def slide(
         outputs.append(count)
         sides.append((before, after))
         overhangs.append(max((count - 1) * step - slack, 0))
-    window = Window(
-        image, (outputs[0], outputs[1]), size, stride, dilation, (sides[0], sides[1]), (overhangs[0], overhangs[1])
-    )
+    window = Window(image, tuple(outputs), size, stride, dilation, tuple(sides), tuple(overhangs))
     if min(outputs) < 1:
         padded = tuple(n + sum(side) for n, side in zip(image, sides, strict=True))
         note = f" ({dims(padded)} with padding)" if padded != image else ""
+        is_line = len(image) == 2 and min(image) == 1 < max(image)
         raise ShapeError(
             f"a {dims(window.span)} window does not fit its {dims(image)} input{note}; use mode: same or a smaller size"
+            + ("; for a signal, set input.layout=w" if is_line else "")
         )
     return window
 
 
-def whole(image: Pair) -> Window:
-    """The one window that covers the image."""
-    return Window(image, (1, 1), image)
-
-
-def _span(taps: int, dilation: int) -> int:
+def span_of(taps: int, dilation: int) -> int:
     return (taps - 1) * dilation + 1
 
 
-def _mode_padding(mode: str, n: int, span: int, stride: int, flip: bool) -> Pair:
+def _mode_padding(mode: str, n: int, span: int, stride: int, flip: bool) -> tuple[int, int]:
     if mode == "valid":
         return 0, 0
     if mode == "full":

@@ -13,6 +13,7 @@ from runner.formats.onnx.operators import OPERATORS
 from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node, declared_weights
 from runner.layers.base import Arrays, Shape
+from runner.layers.registry import is_import_path
 
 Layout = Literal["nhwc", "nchw"]
 OPSET = 20  # The first with Gelu.
@@ -49,7 +50,7 @@ def _port(name: str, shape: Shape, layout: Layout) -> ValueInfoProto:
 
 
 def require_built_in(types: Iterable[str]) -> None:
-    if custom := [kind for kind in types if kind not in OPERATORS]:
+    if custom := [kind for kind in types if is_import_path(kind)]:
         raise ConfigError(f"{custom[0]} is a custom layer, which ONNX cannot express; export takes built-in ones only")
 
 

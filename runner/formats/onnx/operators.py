@@ -74,6 +74,6 @@ OPERATORS: dict[str, Callable[[Graph, Any, Any, Shape, Arrays], str]] = {
     "flatten": _flatten,
     "dense": _dense,
     "softmax": lambda graph, layer, x, *_: graph.add("Softmax", x, axis=1),
-    "residual": lambda graph, layer, pair, *_: graph.add("Add", *pair),
+    "add": lambda graph, layer, pair, *_: graph.add("Add", *pair),
     "dropout": lambda graph, layer, x, *_: x,
 }
