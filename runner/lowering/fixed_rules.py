@@ -22,7 +22,7 @@ from runner.lowering.target import Target
 def fixed_kernel(nodes: Sequence[Node], target: Target) -> Step | None:
     """A bank of kernels applied to each channel, with the activations and pools that follow it."""
     node, conv = nodes[0], nodes[0].layer
-    if target.platform != "cpu" or type(conv) is not Conv or conv.bank is None:
+    if target.platform != "cpu" or type(conv) is not Conv or conv.bank is None or conv.bank.ndim != 3:
         return None
     border = Border(fill=conv.fill) if conv.boundary in ("zero", "constant") else Border(conv.boundary)
     dtype, outputs = np.promote_types(target.dtype, np.float32), target.batch * math.prod(node.output_shape)
