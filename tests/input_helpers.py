@@ -4,11 +4,16 @@ import numpy as np
 from PIL import Image
 
 from runner.config.input import InputSpec
+from runner.config.training import Train
 from runner.data.inputs import open_input
 
 
 def opened(source, *, seed=0, training=False, **options):
     return open_input(InputSpec.parse({"source": source, **options}), seed, training=training)
+
+
+def training_split(source):
+    return source.training_splits(Train(validation=0))[0]
 
 
 def all_values(source, size=1000, dtype="float32"):

@@ -11,7 +11,7 @@ import threading
 
 import numpy as np
 import pytest
-from input_helpers import all_values, noise, opened, save_image
+from input_helpers import all_values, noise, opened, save_image, training_split
 
 from runner.data import named
 from runner.errors import ConfigError
@@ -30,13 +30,13 @@ def write_idx_folder(folder, suffix=".gz"):
 
 def assert_is_the_idx_data(source):
     np.testing.assert_allclose(all_values(source)[..., 0], TEST / 255, atol=1e-7)
-    np.testing.assert_allclose(source.training().take([4, 1], "float32")[..., 0], TRAIN[[4, 1]] / 255, atol=1e-7)
-    assert (source.labels.tolist(), source.training().labels.tolist()) == ([0, 1, 2], [0, 1, 2] * 2)
+    np.testing.assert_allclose(training_split(source).take([4, 1], "float32")[..., 0], TRAIN[[4, 1]] / 255, atol=1e-7)
+    assert (source.labels.tolist(), training_split(source).labels.tolist()) == ([0, 1, 2], [0, 1, 2] * 2)
 
 
 def test_digits_has_a_fixed_stratified_test_split():
     source = opened("digits")
-    test, train = all_values(source), source.training()
+    test, train = all_values(source), training_split(source)
     assert (source.count + train.count, source.shapes, test.min(), test.max()) == (1797, [(8, 8, 1)], 0, 1)
     assert set(np.bincount(source.labels)) <= {35, 36, 37}
     np.testing.assert_array_equal(all_values(opened("digits", seed=5, training=True)), test)
@@ -48,9 +48,11 @@ def test_digits_has_a_fixed_stratified_test_split():
 
 def test_shift_is_for_evaluation_only():
     plain, shifted = opened("digits", limit=9), opened("digits", limit=9, shift=[0, 2])
-    assert (shifted.count, shifted.training().count) == (9, 9)
+    assert (shifted.count, training_split(shifted).count) == (9, 9)
     np.testing.assert_array_equal(all_values(shifted)[:, :, 2:], all_values(plain)[:, :, :-2])
-    np.testing.assert_array_equal(shifted.training().take([3], "float32"), plain.training().take([3], "float32"))
+    np.testing.assert_array_equal(
+        training_split(shifted).take([3], "float32"), training_split(plain).take([3], "float32")
+    )
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
@@ -84,10 +86,10 @@ def write_class_folders(folder, count):
 def test_class_folders(tmp_path):
     write_class_folders(tmp_path, 10)
     whole, held = opened(tmp_path), opened(tmp_path, training=True)
-    assert (whole.count, whole.classes, whole.training()) == (20, ["cat", "dog"], None)
+    assert (whole.count, whole.classes) == (20, ["cat", "dog"])
     assert held.names == ["cat_1", "cat_6", "dog_1", "dog_6"]
     assert all_values(held)[:, 0, 0, 0].tolist() == held.labels.tolist() == [0, 0, 1, 1]
-    train = held.training()
+    train = training_split(held)
     assert train.take(np.arange(16), "float32")[:, 0, 0, 0].tolist() == train.labels.tolist() == [0] * 8 + [1] * 8
     assert opened(tmp_path, limit=4).labels.tolist() == [0, 0, 1, 1]
 
@@ -96,10 +98,10 @@ def test_class_folders_with_their_own_split(tmp_path):
     write_class_folders(tmp_path / "train", 3)
     save_image(tmp_path / "val" / "dog" / "a.png", noise(4, 4))
     source = opened(tmp_path)
-    assert (source.labels.tolist(), source.training().count, len(source.files)) == ([1], 6, 7)
+    assert (source.labels.tolist(), training_split(source).count, len(source.files)) == ([1], 6, 7)
     save_image(tmp_path / "train" / "dog" / "large.png", noise(9, 9))
     with pytest.raises(ConfigError, match=r"one size.*input\.resize"):
-        opened(tmp_path).training()
+        training_split(opened(tmp_path))
 
 
 def test_given_classes_reorder_or_rename(tmp_path):
@@ -135,7 +137,7 @@ def test_numbers_as_labels_keep_their_values(tmp_path):
     np.savez(tmp_path / "d.npz", x=np.full((6, 2, 2), 7.0), y=[1, 2, 3] * 2)
     assert opened(tmp_path / "d.npz").labels.tolist() == [1, 2, 3] * 2
     source = opened(tmp_path / "d.npz", training=True)
-    assert (source.count, source.training().count, all_values(source).max()) == (3, 3, 7)
+    assert (source.count, training_split(source).count, all_values(source).max()) == (3, 3, 7)
 
 
 @pytest.mark.parametrize(
@@ -211,9 +213,9 @@ def test_cifar10(served):
         for name, i in (("data_batch_2", 1), ("test_batch", 2), ("data_batch_1", 0)):
             member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}.bin")
             member.size = 3073
-            archive.addfile(member, io.BytesIO(bytes([i + 5]) + images[i].transpose(2, 0, 1).tobytes()))
+            archive.addfile(member, io.BytesIO(bytes([5 + i % 2]) + images[i].transpose(2, 0, 1).tobytes()))
     publish("cifar10")
     source = opened("cifar10")
-    assert (source.labels.tolist(), source.training().labels.tolist()) == ([7], [5, 6])
+    assert (source.labels.tolist(), training_split(source).labels.tolist()) == ([5], [5, 6])
     np.testing.assert_allclose(all_values(source), images[2:] / 255, atol=1e-7)
-    np.testing.assert_allclose(source.training().take([0, 1], "float32"), images[:2] / 255, atol=1e-7)
+    np.testing.assert_allclose(training_split(source).take([0, 1], "float32"), images[:2] / 255, atol=1e-7)

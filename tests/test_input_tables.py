@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from input_helpers import all_values, opened
 
 from runner.data.arrays import read_array
-from runner.data.tables import read_table
 from runner.errors import ConfigError
 
 CLEAN = [[1.5, -2, 3], [4, 0.125, 6]]
@@ -58,7 +58,7 @@ def test_untidy_file_gives_the_clean_matrix(table, content):
         ("1,5;\n2,25;\n", [[1.5], [2.25]]),
         ("1,2,3", [[1, 2, 3]]),
         ("7", [[7]]),
-        ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("0,1\n3,4\n", [[0, 1], [3, 4]]),
         ("1,234;5\n", [[1.234, 5]]),
         ("nan,inf\n", [[np.nan, np.inf]]),
     ],
@@ -87,6 +87,7 @@ def test_narrow_and_unusual_tables(table, content, expected):
         ("1,234\t5\n6\t7\n", "'1,234' at row 1, column 1 the comma may mark decimals or thousands"),
         ("1.200;2,5\n", "'2,5' at row 1, column 2 has a comma, but '1.200'"),
         ("0,1,2\n0.5,1.0,2.5\n", "row 1 may be a header"),
+        ("0,1\n1,2\n3,4\n", "row 1 may be a header"),
         (",a,b\nx,1,2\nTotal,1,2\n", "row 3 is called 'Total'"),
         ("a,b,c\n", "no row of numbers"),
         ("\n \n", "no row of numbers"),
@@ -120,10 +121,10 @@ def test_what_numpy_writes_reads_back_exactly(tmp_path, seed):
     ],
 )
 def test_label_column(table, content, column):
-    values, labels = read_table(table(content), column)
-    assert (values.tolist(), labels.tolist()) == ([[1, 2], [3, 4]], ["cat", "dog"])
+    source = opened(table(content), label_column=column, layout="w")
+    assert (all_values(source)[..., 0].tolist(), source.classes) == ([[1, 2], [3, 4]], ["cat", "dog"])
 
 
 def test_missing_label_column_lists_the_header(table):
     with pytest.raises(ConfigError, match="did you mean species"):
-        read_table(table("species,a\n1,2\n"), "specie")
+        opened(table("species,a\n1,2\n"), label_column="specie")

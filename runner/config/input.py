@@ -2,16 +2,29 @@
 
 import math
 import os
-from typing import Annotated, Any, Literal, Self
+from numbers import Real
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator, model_validator
 
 from runner.config.matrix import parse_matrix
-from runner.config.spec import Count, Number, Pair, Spec, normal_name, one_of
+from runner.config.spec import Count, Number, Spec, normal_name, one_of
 from runner.errors import brief
 
-Layout = Literal["hw", "hwc", "chw", "nhw", "nhwc", "nchw"]
+Layout = Literal[
+    "hw", "hwc", "chw", "nhw", "nhwc", "nchw",
+    "w", "wc", "cw", "nw", "nwc", "ncw",
+    "dhw", "dhwc", "cdhw", "ndhw", "ndhwc", "ncdhw",
+]  # fmt: skip
+Role = Literal["train", "validation", "test"]
+Alpha = Literal["white", "keep"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+def spatial_axes(layout: str | None) -> str:
+    """w for signals, hw for images, dhw for volumes."""
+    return (layout or "hw").strip("nc")
 
 
 def _read_source(value: Any) -> Any:
@@ -43,12 +56,18 @@ def _as_names(value: Any) -> Any:
     return [str(name) for name in value] if isinstance(value, list | tuple) else value
 
 
-def _read_resize(value: Any) -> Any:
+def _read_splits(value: Any) -> Any:
     """Checked here as one type or the other, so that a mistake gets one message rather than one for each."""
-    sides = _as_list(value)
-    if len(sides) not in (1, 2) or not all(type(side) is int and side > 0 for side in sides):
-        raise ValueError(f"{brief(value)} is not valid; it should be the short side in pixels, or [h, w]")
-    return sides[0] if len(sides) == 1 else sides
+    if value is False:
+        return value
+    if isinstance(value, dict) and value:
+        splits = {"validation" if role in ("val", "valid") else role: str(name) for role, name in value.items()}
+        if splits.keys() <= set(ROLES) and len(set(splits.values())) == len(value):
+            return splits
+    raise ValueError(
+        f"{brief(value)} is not valid; it should be false, or give train, validation or test each a name of its own, "
+        "as in {train: a, test: b}"
+    )
 
 
 Source = Annotated[Any, BeforeValidator(_read_source), PlainSerializer(_as_json, when_used="json")]
@@ -59,19 +78,42 @@ _Deviations = Annotated[tuple[_Positive, ...], Field(min_length=1), BeforeValida
 
 class InputSpec(Spec):
     source: Source
-    shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=4)] | None = None
+    shape: (
+        Annotated[tuple[Count, ...], Field(min_length=1, max_length=5), BeforeValidator(_as_list, int | list[int])]
+        | None
+    ) = None
     layout: Annotated[Layout, one_of(Layout)] | None = None
     key: str | None = None  # The array to take from an npz file that holds several.
+    header: bool | None = None  # Whether a table's first row names its columns, where that cannot be told.
     label_column: str | int | None = None
+    skip_columns: Annotated[tuple[str | int, ...], BeforeValidator(_as_list, str | int | list[str | int])] | None = None
+    splits: Annotated[dict[Role, str] | Literal[False], BeforeValidator(_read_splits)] | None = None
     classes: Annotated[tuple[str, ...] | str, BeforeValidator(_as_names)] | None = None
     limit: Count | None = None
     batch_size: Count | None = None
+    alpha: Annotated[Alpha, one_of(Alpha)] = "white"
+    nodata: Number | None = None  # What a GeoTIFF's no-data cells read as, if not NaN.
     gray: bool = False
-    resize: Annotated[int | tuple[int, int], BeforeValidator(_read_resize)] | None = None
-    crop: Pair | None = None
-    shift: tuple[int, int] | None = None
+    resize: int | tuple[int, ...] | None = None
+    crop: tuple[int, ...] | None = None
+    shift: tuple[int, ...] | None = None
     mean: _Means | None = None
     std: _Deviations | None = None
+
+    @field_validator("resize", "crop", "shift", mode="before", json_schema_input_type=int | list[int] | None)
+    @classmethod
+    def _one_for_each_axis(cls, value: Any, info: ValidationInfo) -> Any:
+        if value is None:
+            return None
+        axes, numbers = spatial_axes(info.data.get("layout")), _as_list(value)
+        alone = {"resize": "the short side in pixels, or ", "crop": "n, or ", "shift": ""}[str(info.field_name)]
+        is_whole = all(isinstance(n, Real) and not isinstance(n, bool) and float(n).is_integer() for n in numbers)
+        fits = len(numbers) == len(axes) or (alone and len(numbers) == 1)
+        if not is_whole or not fits or (alone and min(numbers) < 1):
+            raise ValueError(f"{brief(value)} is not valid; it should be {alone}[{', '.join(axes)}]")
+        if len(numbers) == 1:
+            return numbers[0] if info.field_name == "resize" else [numbers[0]] * len(axes)
+        return numbers
 
     @model_validator(mode="after")
     def _random_has_shape(self) -> Self:

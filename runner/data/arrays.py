@@ -8,8 +8,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from runner.data.cells import read_lines
 from runner.data.guards import reading
-from runner.data.tables import TABLE_SUFFIXES, read_table
+from runner.data.notes import Notes
+from runner.data.tables import TABLE_SUFFIXES, parse_table
 from runner.errors import ConfigError, brief, offer
 from runner.memory import require_memory
 
@@ -25,7 +27,7 @@ def read_array(path: Path) -> np.ndarray:
         if suffix == ".npz":
             return pick_array(read_archive(path))
         if suffix in TABLE_SUFFIXES:
-            return read_table(path).values
+            return parse_table(read_lines(path), None, Notes()).values
         raise ConfigError(f"a matrix file should end in one of {', '.join(ARRAY_SUFFIXES)}")
 
 

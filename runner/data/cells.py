@@ -1,25 +1,54 @@
 """The cells of a text table: how lines split into them, and how they spell numbers."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from runner.config.matrix import parse_number
 from runner.errors import ConfigError, brief
+from runner.memory import require_memory
 
 _DELIMITERS = "\t;|, "  # In order of preference. A space stands for any run of white space.
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|#+\s*(?:[,;\t]))")  # Not a spreadsheet's #DIV/0! or ####.
 _DECIMAL_COMMA = re.compile(r"[-+\N{MINUS SIGN}]?\d*,\d+(?:[eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2},\d{3}")
+# (2), 1O, 5 kg, n/a, #DIV/0! and the like.
+_SPOILT_NUMBER = re.compile(r"\W*\d[\W\d]*|[-+.]?\d\S*( \S{1,3})?|n/?a|null|none|true|false|#\S+|[-?]?", re.IGNORECASE)
+_SAMPLED_LINES = 20
+_BYTES_PER_CHARACTER = 6  # The text, and a float64 for each "0,".
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]  # Without the empty ones at the end, which spreadsheets add.
+    width: int  # With them.
+
+    def cell(self, column: int) -> str:
+        return self.cells[column].strip() if column < len(self.cells) else ""
+
+    def required(self, column: int) -> str:
+        if not (cell := self.cell(column)):
+            raise ConfigError(f"{self.at(column)} is empty")
+        return cell
 
     def at(self, column: int) -> str:
         return f"row {self.line}, column {column + 1}"
+
+
+def read_lines(path: Path) -> list[str]:
+    require_memory(path.stat().st_size * _BYTES_PER_CHARACTER, "reading it", "npy files stream at any size")
+    text = path.read_text(encoding="utf-8-sig", errors="backslashreplace")
+    if "\0" in text:
+        raise ConfigError("it is not UTF-8 text; from a spreadsheet, save it as CSV UTF-8")
+    return text.split("\n")
+
+
+def last_lines(lines: Sequence[str]) -> list[str]:
+    """A few lines that are sure to be below any title."""
+    return list(itertools.islice((line for line in reversed(lines) if line.strip()), _SAMPLED_LINES))
 
 
 def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
@@ -30,11 +59,12 @@ def split_rows(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
     reader = csv.reader(kept, delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
         if cells == [""] and lines[reader.line_num - 1].strip():  # A lone "" is how pandas writes a missing value.
-            yield Row(reader.line_num, cells)
+            yield Row(reader.line_num, cells, 1)
         elif any(map(str.strip, cells)):
+            width = len(cells)
             while not cells[-1].strip():
                 cells.pop()
-            yield Row(reader.line_num, cells)
+            yield Row(reader.line_num, cells, width)
 
 
 def find_delimiter(lines: Sequence[str]) -> str:
@@ -52,13 +82,17 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
 def is_number(cell: str) -> bool:
     try:
-        _parse(cell.strip())
+        parse_cell(cell.strip())
     except ValueError:
         return False
     return True
 
 
-def _parse(cell: str) -> float:
+def is_spoilt_number(cell: str) -> bool:
+    return bool(_SPOILT_NUMBER.fullmatch(cell))
+
+
+def parse_cell(cell: str) -> float:
     if "_" in cell:  # Python alone reads 1_2 as twelve.
         raise ValueError(cell)
     return parse_number(cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell)
@@ -72,6 +106,7 @@ class NumberReader:
         self._first: dict[str, str] = {}  # Where each of "." and "," first stands in a number.
 
     def read(self, row: Row, columns: Sequence[int]) -> list[float]:
+        row.required(columns[-1])
         cells = [row.cells[column] for column in columns]
         text = "".join(cells)
         if "," not in text and "_" not in text and ("." in self._first or "." not in text):
@@ -90,11 +125,9 @@ class NumberReader:
             )
 
     def _read_cell(self, row: Row, column: int) -> float:
-        cell = row.cells[column].strip()
-        if not cell:
-            raise ConfigError(f"{row.at(column)} is empty")
+        cell = row.required(column)
         try:
-            value = _parse(cell)
+            value = parse_cell(cell)
         except ValueError:
             raise ConfigError(f"{brief(cell)} at {row.at(column)} is not a number") from None
         for mark in ".,":

@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from runner.config.input import InputSpec
 from runner.config.training import Train
 from runner.data.examples import ArrayExamples, Examples, white_of
+from runner.data.notes import some_of
 from runner.errors import ConfigError
 
 _HELD_OUT_EVERY = 5
@@ -30,9 +32,9 @@ class Part:
         return cls(examples, range(examples.count), labels)
 
     @classmethod
-    def of_images(cls, images: np.ndarray, labels: np.ndarray) -> Self:
-        """From an image dataset's [N, H, W, C], which is scaled by its bit depth."""
-        return cls.whole(ArrayExamples(lambda: images, white_of(images.dtype)), labels)
+    def of_arrays(cls, examples: np.ndarray, labels: np.ndarray) -> Self:
+        """From a dataset's [N, ..., C], which is scaled by its bit depth."""
+        return cls.whole(ArrayExamples(lambda: examples, white_of(examples.dtype)), labels)
 
     def select(self, places: np.ndarray, origin: str | None = None) -> Self:
         labels = None if self.labels is None else self.labels[places]
@@ -68,24 +70,43 @@ class Dataset:
         held = rank % _HELD_OUT_EVERY == 1  # Not 0: a class of one example is trained on.
         if not held.any():
             raise ConfigError("no class has two examples, so none can be held out to test on")
-        test = whole.select(held, f"1 in {_HELD_OUT_EVERY} of each class")
+        place = "" if whole.origin == "all" else f" in {whole.origin}"
+        test = whole.select(held, f"1 in {_HELD_OUT_EVERY} of each class{place}")
         return replace(self, evaluated=test, training=lambda: whole.select(~held, "the rest"))
 
-    def training_parts(self, train: Train, limit: int | None) -> tuple[Part, Part | None]:
+    def training_parts(self, train: Train, spec: InputSpec) -> tuple[Part, Part | None]:
         """To train on and to validate on: the source's own validation split, or else a share of the training one."""
         if self.training is None:
             raise ConfigError(
                 "train.epochs: training needs labelled input, "
-                "such as digits, a folder of class folders or an npz with x, y"
+                "such as digits, a folder of class folders or an npz with x, y" + "".join(f"; {n}" for n in self.notes)
             )
-        whole = self.training().limited(limit)
-        if not train.validation:
-            return whole, None
-        if self.validation:
-            return whole, self.validation().limited(limit)
+        whole = self.training()
+        own = self.validation() if self.validation and train.validation else None
+        self._require_classes(whole, [] if spec.classes else [self.evaluated, *([own] if own else [])])
+        whole = whole.limited(spec.limit)
+        if own or not train.validation:
+            return whole, own
         # The same examples validate under every seed, so that seeds compare.
         order = np.random.default_rng(0).permutation(count := len(whole.indices))
         held, rest = map(np.sort, np.split(order, [train.held_out(count)]))
         if not len(rest):
             raise ConfigError(f"train.validation: it leaves none of the {count} training examples to train on")
         return whole.select(rest), whole.select(held, f"{train.validation * 100:g}% of the training examples")
+
+    def class_names(self, labels: np.ndarray) -> list[str]:
+        return [self.classes[label] if self.classes else str(label) for label in labels]
+
+    def _require_classes(self, training: Part, others: Sequence[Part]) -> None:
+        trained = np.unique(np.asarray(training.labels))
+        if len(trained) < 2:
+            raise ConfigError(
+                f"training needs two classes or more, but all examples are of class {self.class_names(trained)[0]}; "
+                "the source should be the folder that holds a folder for each class, or have more labels"
+            )
+        for part in others:
+            if unseen := self.class_names(np.setdiff1d(np.asarray(part.labels), trained)):
+                raise ConfigError(
+                    f"{part.origin} has examples of {some_of(unseen)}, and {training.origin} has none; "
+                    "label both alike or, if that is meant, list all the classes in input.classes"
+                )

@@ -7,24 +7,26 @@ from typing import TypeAlias
 import numpy as np
 
 from runner import limits
+from runner.config.input import spatial_axes
 from runner.data.guards import require_pixels
 from runner.data.layout import find_layout
 from runner.errors import ConfigError
 
-ImageShape: TypeAlias = tuple[int, int, int]
-Run: TypeAlias = tuple[ImageShape, int]  # A shape, and how many examples in a row have it.
+ExampleShape: TypeAlias = tuple[int, ...]  # (W, C), (H, W, C) or (D, H, W, C).
+Run: TypeAlias = tuple[ExampleShape, int]  # A shape, and how many examples in a row have it.
 
 
 class Examples:
     """Examples that can be read in any order, from any thread."""
 
     count: int
-    shape: ImageShape
+    shape: ExampleShape
     slow = False  # Whether each example costs enough to be worth a thread of its own, and keeping.
     is_scaled = False  # Whether black reads as 0 and white as 1.
+    stored_dtype: np.dtype | None = None  # Of an array source.
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """A new array [len(indices), H, W, C]. The examples at `indices` have one shape."""
+        """A new array [len(indices), ..., C]. The examples at `indices` have one shape."""
         raise NotImplementedError
 
     def runs(self, indices: Sequence[int]) -> list[Run]:
@@ -33,9 +35,17 @@ class Examples:
     def names(self, indices: Sequence[int]) -> list[str] | None:
         return None
 
-    def fingerprints(self) -> list[Callable[[int], Hashable]]:
-        """Functions of an index, cheapest first, that all agree on identical examples alone."""
+    def place(self, index: int) -> str | None:
+        """The example's file, if it has one to itself or shares it with a few."""
+        return None
+
+    def contents(self, index: int) -> bytes:
+        """The example as it is stored. Runs keep hashes of this, so it must not change between releases."""
         raise NotImplementedError
+
+    def sketches(self) -> list[Callable[[int], Hashable]]:
+        """Functions of an index that agree on identical examples, and cost less than `contents`. Cheapest first."""
+        return []
 
 
 def scaled(values: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
@@ -55,20 +65,19 @@ def white_of(dtype: np.dtype) -> int:
 
 
 class ArrayExamples(Examples):
-    """`view` gives [N, H, W, C]. It is called for each read, so the pages of a mapped file are let go in between."""
+    """`view` gives [N, ..., C]. It is called for each read, so the pages of a mapped file are let go in between."""
 
     def __init__(self, view: Callable[[], np.ndarray], white: float = 1) -> None:
-        self.count, height, width, channels = view().shape
-        self.shape = (height, width, channels)
+        array = view()
+        self.count, self.shape, self.stored_dtype = len(array), array.shape[1:], array.dtype
         self._view, self._white = view, white
         self.is_scaled = white != 1
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return scaled(self._view()[indices], self._white, dtype)
 
-    def fingerprints(self) -> list[Callable[[int], Hashable]]:
-        array = self._view()
-        return [lambda index: array[index].tobytes()]
+    def contents(self, index: int) -> bytes:
+        return bytes(self._view()[index].tobytes())
 
 
 class RandomExamples(Examples):
@@ -78,8 +87,8 @@ class RandomExamples(Examples):
 
     def __init__(self, shape: Sequence[int], layout: str | None, seed: int) -> None:
         sizes = dict(zip(find_layout(shape, layout), shape, strict=True))
-        self.count, self.shape = sizes.get("n", 1), (sizes["h"], sizes["w"], sizes.get("c", 1))
-        require_pixels(self.shape, f"input.shape {list(shape)}")
+        self.count, self.shape = sizes.get("n", 1), tuple(sizes.get(axis, 1) for axis in spatial_axes(layout) + "c")
+        require_pixels(self.shape[:-1], f"input.shape {list(shape)}")
         if math.prod(shape) > limits.RANDOM_VALUES:
             raise ConfigError(f"input.shape {list(shape)} is past the limit of {limits.RANDOM_VALUES:,} random values")
         self._seed = seed

@@ -3,51 +3,65 @@
 import math
 import re
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from isal import igzip
 
+from runner.config.input import InputSpec, spatial_axes
 from runner.data.arrays import numeric
 from runner.data.dataset import Dataset, Part
-from runner.data.guards import reading
-from runner.data.labels import number_labels
-from runner.data.layout import as_labelled_images
+from runner.data.guards import naming, reading
+from runner.data.labels import Classes
+from runner.data.layout import as_listed_examples
+from runner.data.notes import Notes
+from runner.data.splits import Group, choose_splits, labelled_dataset
 from runner.errors import ConfigError
 from runner.memory import require_memory
 
-_NAME = re.compile(r"(train|t10k|test)[-_.](images|labels)[-_.]idx\d[-_.]\w+(?:\.gz)?$", re.IGNORECASE)
+_NAME = re.compile(r"([^.].*)[-_.](images|labels)[-_.]idx\d[-_.]\w+(?:\.gz)?", re.IGNORECASE)
 _TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
-IdxFiles = dict[tuple[str, str], Path]  # By split (train, test) and content (images, labels).
+IdxFiles = dict[tuple[str, str], Path]  # By split (train, t10k) and content (images, labels).
 
 
 def find_idx_files(paths: Iterable[Path]) -> IdxFiles:
     found: IdxFiles = {}
     for path in sorted(paths):  # An unpacked copy sorts before its .gz, and wins.
-        if match := _NAME.search(path.name):
-            first = found.setdefault((match[1].lower().replace("t10k", "test"), match[2].lower()), path)
+        if match := _NAME.fullmatch(path.name):
+            first = found.setdefault((match[1], match[2].lower()), path)
             if first.name != path.name.removesuffix(".gz") and first != path:
-                raise ConfigError(f"{path.parent} holds two datasets, {first.name} and {path.name}; keep one a folder")
+                raise ConfigError(f"it holds two datasets, {first.name} and {path.name}; keep one a folder")
     return found
 
 
-def idx_dataset(files: IdxFiles, classes: Sequence[str] | None) -> Dataset:
-    splits = sorted({split for split, _ in files})
+def idx_dataset(files: IdxFiles, spec: InputSpec, classes: Classes, notes: Notes) -> Dataset:
+    splits = [split for split, content in files if content == "images"]
+    labelled = [split for split in splits if (split, "labels") in files]
     for (split, content), path in files.items():
-        other = "labels" if content == "images" else "images"
-        if (split, other) not in files:
-            raise ConfigError(f"{path} has no file of {other} beside it")
+        # Only a test split may come without its labels, and only beside another to test on.
+        if split not in labelled and (content == "labels" or len(labelled) < 2):
+            raise ConfigError(f"{path.name} has no file of {'labels' if content == 'images' else 'images'} beside it")
+    # The layouts of images say nothing here, as the format has its own order of axes.
+    layout = None if spatial_axes(spec.layout) == "hw" else spec.layout
 
-    def read(split: str) -> Part:
+    def part(split: str, labels: np.ndarray) -> Part:
         with reading(files[split, "images"], "an IDX file"):
-            images = as_labelled_images(_read_idx(files[split, "images"]), None, None)
-        with reading(files[split, "labels"], "an IDX file"):
-            return Part.of_images(images, number_labels(_read_idx(files[split, "labels"]), None)[0])
+            examples = as_listed_examples(_read_idx(files[split, "images"]), layout, None)
+        with naming(files[split, "labels"]):
+            return Part.of_arrays(examples, labels)
 
-    training = (lambda: read("train")) if len(splits) == 2 else None
-    return Dataset(read(splits[0]), sorted(files.values()), training, classes)
+    def group(split: str) -> Group:
+        with reading(files[split, "labels"], "an IDX file"):
+            return Group(files[split, "images"].name, _read_idx(files[split, "labels"]), partial(part, split))
+
+    sizes = {split: files[split, "images"].stat().st_size if split in labelled else None for split in splits}
+    chosen = choose_splits(sizes, spec, notes)
+    dataset = labelled_dataset({role: group(split) for role, split in chosen.items()}, classes)
+    return replace(dataset, files=sorted(path for (split, _), path in files.items() if split in chosen.values()))
 
 
 def _read_idx(path: Path) -> np.ndarray:

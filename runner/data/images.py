@@ -1,15 +1,26 @@
 """Image files: their headers, and their pixels at their real bit depth."""
 
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import (
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    ImageFile,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    WebPImagePlugin,
+)
 
-from runner.data.examples import ImageShape
+from runner.config.input import Alpha, InputSpec
+from runner.data.examples import ExampleShape, scaled
 from runner.data.guards import reading, require_pixels
 from runner.data.pixels import GRAY_MODES, from_pillow, from_samples, upright
 from runner.errors import ConfigError
@@ -21,6 +32,7 @@ _READERS: dict[bytes, Callable[[Path], ImageFile.ImageFile]] = {
     b"\x89PNG": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
     b"RIFF": WebPImagePlugin.WebPImageFile,
+    **{b"P%d" % kind: PpmImagePlugin.PpmImageFile for kind in range(1, 7)},
 }
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -30,46 +42,49 @@ class Picture:
     """One image in a file, known from its header alone."""
 
     path: Path
-    shape: ImageShape  # Upright, and without alpha.
+    shape: ExampleShape  # Upright.
     orientation: int
-    page: int | None = None  # Where its header starts, in a TIFF file.
+    pages: tuple[int, ...] = ()  # In a TIFF file, where the header of each page of its channels starts.
+    volume: int = 0  # Which of the file's volumes it is a slice of.
+    shares_file: bool = False
     is_scaled: bool = True  # Floats and wide integers have no agreed white, and keep their values.
+    remarks: tuple[str, ...] = ()
 
-    def decode(self, dtype: np.dtype, *, gray: bool = False) -> np.ndarray:
+    def decode(self, dtype: np.dtype, spec: InputSpec, *, gray: bool = False) -> np.ndarray:
         """[H, W, C] in [0, 1]. With `gray` a JPEG gives only its luma, which it stores apart from the colour."""
         with reading(self.path, "an image"):
-            if self.page is not None:
+            if self.pages:
                 from runner.data.tiff import decode_page
 
-                return decode_page(self.path, self.page, self.orientation, dtype)
+                planes = [decode_page(self.path, page, self.orientation, dtype, spec) for page in self.pages]
+                return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
             with _open(self.path) as image:
                 if gray and image.format == "JPEG":
                     image.draft("L", None)
-                return upright(_decode_plain(self.path, image, dtype), self.orientation)
+                return upright(_decode_plain(self.path, image, dtype, spec.alpha), self.orientation)
 
 
-def read_pictures(path: Path) -> list[Picture]:
+def read_pictures(path: Path, spec: InputSpec) -> list[Picture]:
     """What the file holds, whatever its name says: one picture, or the pages of a TIFF."""
     with reading(path, "an image"):
         if _signature(path) in _TIFF_SIGNATURES:
-            from runner.data.tiff import read_pages
+            from runner.data.tiff import read_headers
 
-            return [_picture(path, *page) for page in read_pages(path)]
+            return [_picture(path, **header) for header in read_headers(path, spec)]
         with _open(path) as image:
             if getattr(image, "is_animated", False):
                 raise ConfigError("it is an animation; save its frames as separate images")
             gray = image.mode in GRAY_MODES or _raw_mode(image) == "LA;16B"
-            return [_picture(path, (image.height, image.width, 1 if gray else 3), _orientation(image))]
+            channels = (1 if gray else 3) + (spec.alpha == "keep" and image.has_transparency_data)
+            return [_picture(path, (image.height, image.width, channels), _orientation(image))]
 
 
-def _picture(
-    path: Path, stored: ImageShape, orientation: Any, page: int | None = None, is_scaled: bool = True
-) -> Picture:
+def _picture(path: Path, stored: ExampleShape, orientation: Any, **details: Any) -> Picture:
     height, width, channels = stored
-    require_pixels(stored, "it")
+    require_pixels((height, width), "it")
     require_memory(height * width * (channels + 1) * 8, "decoding it", "cut it into smaller images")
     orientation = int(orientation) if orientation in range(1, 9) else 1
-    return Picture(path, (width, height, channels) if orientation > 4 else stored, orientation, page, is_scaled)
+    return Picture(path, (width, height, channels) if orientation > 4 else stored, orientation, **details)
 
 
 def _orientation(image: Image.Image) -> Any:
@@ -90,16 +105,24 @@ def _open(path: Path) -> ImageFile.ImageFile:
     for start, reader in _READERS.items():
         if signature.startswith(start):
             return reader(path)
-    raise ConfigError(f"it is not a PNG, JPEG, TIFF, BMP or WebP image: it starts with {signature!r}")
+    raise ConfigError(f"it is not a PNG, JPEG, TIFF, BMP, WebP or PPM image: it starts with {signature!r}")
 
 
 def _raw_mode(image: ImageFile.ImageFile) -> str:
     return str(image.tile[0][3]) if image.format == "PNG" else ""
 
 
-def _decode_plain(path: Path, image: ImageFile.ImageFile, dtype: np.dtype) -> np.ndarray:
-    if ";16" not in _raw_mode(image):
-        return from_pillow(image, dtype)
-    import imagecodecs  # Pillow cuts 16-bit colour to 8 bits.
+def _decode_plain(path: Path, image: ImageFile.ImageFile, dtype: np.dtype, alpha: Alpha) -> np.ndarray:
+    """Pillow cuts 16-bit colour to 8 bits, and rounds a PPM file's other depths to 8 or 16."""
+    if ";16" in _raw_mode(image):
+        import imagecodecs
 
-    return from_samples(imagecodecs.png_decode(path.read_bytes()), dtype)
+        return from_samples(imagecodecs.png_decode(path.read_bytes()), dtype, alpha)
+    if image.format == "PPM" and image.tile[0][0] == "ppm":
+        _, _, start, (*_, white) = cast(Any, image.tile[0])
+        shape = (image.height, image.width, len(image.getbands()))
+        samples = np.fromfile(path, ">u2" if white > 255 else "u1", math.prod(shape), offset=start)
+        if samples.size < math.prod(shape):
+            raise ConfigError("it is truncated")
+        return scaled(samples.reshape(shape), white, dtype)
+    return from_pillow(image, dtype, alpha)

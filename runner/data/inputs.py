@@ -1,26 +1,27 @@
 """An experiment's input: its shapes from headers alone, and its values in batches."""
 
+import copy
+import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from runner.config.input import InputSpec
+from runner.config.input import ROLES, InputSpec, spatial_axes
 from runner.config.training import Train
 from runner.data.dataset import Dataset, Part
-from runner.data.examples import ImageShape, RandomExamples
+from runner.data.examples import ExampleShape, RandomExamples
 from runner.data.labels import given_classes
 from runner.data.sources import open_source
-from runner.data.summary import DataSummary, count_identical
+from runner.data.summary import DataSummary, summarise
 from runner.data.threads import map_ahead
 from runner.data.transforms import transform, transformed_shape
-from runner.errors import ConfigError, ShapeError, dims
+from runner.errors import ShapeError, dims
 from runner.memory import free_memory
 
 _PIECE_VALUES = 2**22  # A thread reads and transforms about this many values at a time.
@@ -30,14 +31,15 @@ _KEPT_SHARE = 0.25  # Of free memory, for decoded training images.
 
 class Batch(NamedTuple):
     start: int
-    values: np.ndarray  # [n, H, W, C]
+    values: np.ndarray  # [n, ..., C]
 
 
 def open_input(spec: InputSpec, seed: int, training: bool = False) -> "Input":
     """With `training`, labelled data that has no test split gets one. Without, all of it is evaluated."""
     classes, class_files = given_classes(spec.classes)
-    dataset = open_source(spec, seed, classes)
-    return Input(dataset.with_held_out() if training else dataset, spec, classes, class_files)
+    dataset = open_source(spec, seed, classes, wants_labels=training)
+    dataset = replace(dataset, files=[*dataset.files, *class_files], classes=classes or dataset.classes)
+    return Input(dataset.with_held_out() if training else dataset, spec)
 
 
 class _Reader:
@@ -53,8 +55,17 @@ class _Reader:
             (shape, sum(count for _, count in runs))
             for shape, runs in itertools.groupby(stored_runs, lambda run: becomes[run[0]])
         ]
-        self.shapes: list[ImageShape] = list(dict(self.runs))
+        self.shapes: list[ExampleShape] = list(dict(self.runs))
+        self.stored_shapes, self.stored_dtype = list(becomes), self._part.examples.stored_dtype
+        self._fingerprints: np.ndarray | None = None
         self.largest_stored = max(map(math.prod, becomes))  # Values in one example, before any transform.
+
+    def fingerprints(self) -> np.ndarray:
+        """A uint64 for each example as it is stored, by which a later run knows it again."""
+        if self._fingerprints is None:
+            digests = (hashlib.sha256(self._part.examples.contents(index)).digest() for index in self._part.indices)
+            self._fingerprints = np.array([int.from_bytes(digest[:8]) for digest in digests], np.uint64)
+        return self._fingerprints
 
     def _read(self, places: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """The examples at `places`, which end up with one shape."""
@@ -101,26 +112,22 @@ class Split(_Reader):
 class Input(_Reader):
     """The examples to evaluate. It never changes, so the jobs of a sweep can share one."""
 
-    def __init__(
-        self, dataset: Dataset, spec: InputSpec, classes: Sequence[str] | None, class_files: Sequence[Path]
-    ) -> None:
+    def __init__(self, dataset: Dataset, spec: InputSpec) -> None:
         super().__init__(dataset.evaluated, spec)
         self._dataset = dataset
         self._kept: dict[np.dtype, Batch] = {}
         self._splits: dict[float, tuple[Split, Split | None]] = {}
-        self._identical: dict[float, int] = {}
+        self._summaries: dict[float | None, DataSummary] = {}
         self.names = self._part.examples.names(self._part.indices)
-        self.files = [*dataset.files, *class_files]
+        self.files = list(dataset.files)
         self.labels = self._part.labels
-        self.classes = list(classes or dataset.classes or ()) or None
+        self.classes = list(dataset.classes or ()) or None
         self.seeded = isinstance(self._part.examples, RandomExamples)
-        if self.classes and self.labels is not None and self.labels.max() >= len(self.classes):
-            raise ConfigError(f"input.classes has {len(self.classes)} names, but labels go up to {self.labels.max()}")
 
     @property
-    def counts(self) -> Counter[ImageShape]:
+    def counts(self) -> Counter[ExampleShape]:
         """How many examples have each shape."""
-        counts = Counter[ImageShape]()
+        counts = Counter[ExampleShape]()
         for shape, count in self.runs:
             counts[shape] += count
         return counts
@@ -150,54 +157,24 @@ class Input(_Reader):
     def training_splits(self, train: Train) -> tuple[Split, Split | None]:
         """The examples to train on and to validate on. Refuses data that cannot be trained on."""
         if train.validation not in self._splits:
-            training, validation = (
-                part and Split(part, self._spec) for part in self._dataset.training_parts(train, self._spec.limit)
-            )
-            assert training
-            if (
-                len(shapes := list(dict.fromkeys([*training.shapes, *(validation or training).shapes, *self.shapes])))
-                > 1
-            ):
+            to_train, to_validate = self._dataset.training_parts(train, self._spec)
+            training, validation = Split(to_train, self._spec), Split(to_validate, self._spec) if to_validate else None
+            shapes = list(dict.fromkeys([*training.shapes, *(validation or training).shapes, *self.shapes]))
+            if len(shapes) > 1:
                 raise ShapeError(
-                    f"training needs images of one size, not {dims(shapes[0])} and {dims(shapes[1])}; "
-                    "set input.resize to [h, w], or input.resize and input.crop"
+                    f"training needs examples of one size, not {dims(shapes[0])} and {dims(shapes[1])}; "
+                    f"set input.resize to [{', '.join(spatial_axes(self._spec.layout))}], "
+                    "or input.resize and input.crop"
                 )
             self._splits[train.validation] = training, validation
         return self._splits[train.validation]
 
     def describe(self, train: Train | None) -> DataSummary:
         """The classes and splits that a run uses, and what it passes over. `train` is None unless it trains."""
-        summary = DataSummary(notes=list(self._dataset.notes))
-        if self.labels is None:
-            return summary
-        parts = {"test": self._part}
-        if train:
-            training, validation = self.training_splits(train)
-            parts = {"train": training._part} | ({"validation": validation._part} if validation else {}) | parts
-            if train.validation not in self._identical:
-                self._identical[train.validation] = count_identical(self._part, training._part)
-            summary["identical"] = self._identical[train.validation]
-        found = np.unique(np.concatenate([np.asarray(part.labels) for part in parts.values()]))
-        summary["classes"] = [self.classes[label] if self.classes else str(label) for label in found]
-        summary["splits"] = {
-            name: {"examples": len(part.indices), "origin": part.origin} for name, part in parts.items()
-        }
-        return summary
-
-    def training(self) -> Split | None:
-        return self._training
-
-    @cached_property
-    def _training(self) -> Split | None:
-        if self._dataset.training is None:
-            return None
-        split = Split(self._dataset.training(), self._spec)
-        if len(shapes := list(dict.fromkeys(split.shapes + self.shapes))) > 1:
-            raise ShapeError(
-                f"training needs images of one size, not {dims(shapes[0])} and {dims(shapes[1])}; "
-                "set input.resize to [h, w], or input.resize and input.crop"
-            )
-        return split
+        if (key := train.validation if train else None) not in self._summaries:
+            splits = dict(zip(ROLES, (*(self.training_splits(train) if train else (None, None)), self), strict=True))
+            self._summaries[key] = summarise(self._dataset, {role: s._part for role, s in splits.items() if s})
+        return copy.deepcopy(self._summaries[key])
 
     def _spans(self, size: int) -> Iterator[range]:
         end = 0

@@ -2,16 +2,19 @@
 
 import tarfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from runner.config.input import InputSpec
 from runner.data import ASSETS
 from runner.data.dataset import Dataset, Part
 from runner.data.examples import ArrayExamples
 from runner.data.guards import reading
 from runner.data.idx import find_idx_files, idx_dataset
+from runner.data.notes import Notes
 from runner.errors import ConfigError
 from runner.machine import cache_folder
 
@@ -27,7 +30,7 @@ def digits() -> Dataset:
 
 
 def _read_idx_files(paths: Sequence[Path]) -> Dataset:
-    return idx_dataset(find_idx_files(paths), None)
+    return idx_dataset(find_idx_files(paths), InputSpec(source=paths[0].parent), None, Notes())
 
 
 def _read_cifar(paths: Sequence[Path]) -> Dataset:
@@ -39,7 +42,7 @@ def _read_cifar(paths: Sequence[Path]) -> Dataset:
             batches = {member.name: file.read() for member in wanted if (file := archive.extractfile(member))}
         records = np.frombuffer(b"".join(batches[name] for name in sorted(batches)), np.uint8).reshape(-1, 3073)
         images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        return Part.of_images(np.ascontiguousarray(images), records[:, 0].astype(np.int32))
+        return replace(Part.of_arrays(np.ascontiguousarray(images), records[:, 0].astype(np.int32)), origin=prefix)
 
     return Dataset(read("test_batch"), training=lambda: read("data_batch"))
 
@@ -88,7 +91,7 @@ def downloaded(name: str) -> Dataset:
     download = DOWNLOADS[name]
     folder = cache_folder("datasets") / name
     dataset = download.read([_fetch(download, file, folder) for file in download.sha256])
-    return Dataset(dataset.evaluated, training=dataset.training, classes=download.classes)
+    return replace(dataset, files=(), classes=download.classes)
 
 
 def _fetch(download: Download, file: str, folder: Path) -> Path:

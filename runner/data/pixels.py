@@ -5,25 +5,28 @@ import io
 import numpy as np
 from PIL import Image
 
+from runner.config.input import Alpha
 from runner.data.examples import scaled, white_of
 
-GRAY_MODES = ("1", "L", "LA", "I;16")
+GRAY_MODES = ("1", "L", "LA", "I", "I;16")
 
 
-def from_pillow(image: Image.Image, dtype: np.dtype) -> np.ndarray:
+def from_pillow(image: Image.Image, dtype: np.dtype, alpha: Alpha) -> np.ndarray:
+    if image.mode == "I":  # A 16-bit PGM.
+        return from_samples(np.asarray(image).astype(np.uint16), dtype, alpha)
     if image.mode == "CMYK" and image.info.get("icc_profile"):
         from PIL import ImageCms
 
         inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
         image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
     mode = ("L" if image.mode in GRAY_MODES else "RGB") + ("A" if image.has_transparency_data else "")
-    return from_samples(np.asarray(image if image.mode == mode else image.convert(mode)), dtype)
+    return from_samples(np.asarray(image if image.mode == mode else image.convert(mode)), dtype, alpha)
 
 
-def from_samples(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def from_samples(samples: np.ndarray, dtype: np.dtype, alpha: Alpha) -> np.ndarray:
     """Grey or RGB samples, each with or without alpha."""
     values = scaled(np.atleast_3d(samples), white_of(samples.dtype), dtype)
-    return over_white(values[..., :-1], values[..., -1:]) if values.shape[2] in (2, 4) else values
+    return over_white(values[..., :-1], values[..., -1:]) if values.shape[2] in (2, 4) and alpha == "white" else values
 
 
 def over_white(colour: np.ndarray, alpha: np.ndarray, *, premultiplied: bool = False) -> np.ndarray:

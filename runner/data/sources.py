@@ -1,43 +1,53 @@
 """From `input.source` to the dataset that it names."""
 
 import glob
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from runner.config.input import InputSpec
+from runner.config.input import InputSpec, spatial_axes
 from runner.config.matrix import parse_matrix
 from runner.config.spec import normal_name
-from runner.data import ASSETS, folders, named
-from runner.data.arrays import ARRAY_SUFFIXES, map_npy, numeric, pick_array, read_archive
+from runner.data import ASSETS, named
+from runner.data.array_sources import archive_dataset, plain_array, table_dataset, tables_dataset
+from runner.data.arrays import ARRAY_SUFFIXES, map_npy, numeric, read_archive
+from runner.data.cells import read_lines
 from runner.data.dataset import Dataset, Part
-from runner.data.examples import ArrayExamples, RandomExamples
-from runner.data.guards import reading
+from runner.data.examples import RandomExamples
+from runner.data.file_tables import listed_pictures
+from runner.data.folder_sources import FolderReader
+from runner.data.folders import IMAGE_SUFFIXES, Folder, pictures_matching
+from runner.data.guards import naming, reading
 from runner.data.idx import find_idx_files, idx_dataset
-from runner.data.labels import as_column, number_labels, number_names
-from runner.data.layout import as_images, as_labelled_images
-from runner.data.tables import TABLE_SUFFIXES, read_table
-from runner.errors import ConfigError, brief, offer
+from runner.data.labels import Classes
+from runner.data.notes import Notes
+from runner.data.picture_sets import plain_pictures
+from runner.data.splits import role_of
+from runner.data.tables import TABLE_SUFFIXES, parse_table
+from runner.errors import ConfigError, brief, dims, offer
 from runner.machine import user_path
 
 SOURCE_NAMES = ("random", "sample", "digits", *named.DOWNLOADS)
-_TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
-
-Classes = Sequence[str] | None
 
 
-def open_source(spec: InputSpec, seed: int, classes: Classes) -> Dataset:
+def open_source(spec: InputSpec, seed: int, classes: Classes, *, wants_labels: bool) -> Dataset:
+    notes = Notes()
     if not isinstance(spec.source, str):
         matrix = spec.source if isinstance(spec.source, np.ndarray) else parse_matrix(spec.source)
-        return _matrix(numeric(matrix, "input.source"), spec)
-    if name := source_name(spec.source):
-        return _named(name, spec, seed)
-    try:
-        return _on_disk(spec.source, spec, classes)
-    except OSError as error:  # A folder that may not be listed, or a name that is too long.
-        raise ConfigError(f"input.source {brief(spec.source)} cannot be read: {error}") from None
+        dataset = plain_array(partial(numeric, matrix, "input.source"), spec, notes)
+    elif name := source_name(spec.source):
+        dataset = _named(name, spec, seed, classes, notes)
+    else:
+        try:
+            dataset = _on_disk(spec.source, spec, classes, notes, wants_labels)
+        except OSError as error:  # A folder that may not be listed, or a name that is too long.
+            raise ConfigError(f"input.source {brief(spec.source)} cannot be read: {error}") from None
+    [(shape, _)] = dataset.evaluated.examples.runs(dataset.evaluated.indices[:1])
+    if len(shape) - 1 != len(spatial_axes(spec.layout)):
+        raise ConfigError(f"input.layout {spec.layout} does not fit this source, which holds images of {dims(shape)}")
+    return replace(dataset, notes=notes.lines())
 
 
 def source_name(source: str) -> str | None:
@@ -46,106 +56,62 @@ def source_name(source: str) -> str | None:
     return name if name in SOURCE_NAMES and (name == source or not Path(source).exists()) else None
 
 
-def _named(name: str, spec: InputSpec, seed: int) -> Dataset:
+def _named(name: str, spec: InputSpec, seed: int, classes: Classes, notes: Notes) -> Dataset:
+    if spec.splits:
+        raise ConfigError(f"input.splits chooses among the splits of a folder or file; those of {name} are fixed")
     if name == "random":
         return Dataset(Part.whole(RandomExamples(spec.shape or (), spec.layout, seed)))
     if name == "sample":
-        return replace(_images([ASSETS / "sample.png"], spec), files=())
-    return named.digits() if name == "digits" else named.downloaded(name)
+        return replace(plain_pictures([ASSETS / "sample.png"], spec, notes), files=())
+    dataset = named.digits() if name == "digits" else named.downloaded(name)
+    if classes and len(classes) < (count := len(dataset.classes or ())):
+        raise ConfigError(f"input.classes has {len(classes)} names, but labels go up to {count - 1}")
+    return dataset
 
 
-def _on_disk(source: str, spec: InputSpec, classes: Classes) -> Dataset:
+def _on_disk(source: str, spec: InputSpec, classes: Classes, notes: Notes, wants_labels: bool) -> Dataset:
     path = user_path(source)
     if path.is_dir():
-        return _folder(path, spec, classes)
+        with naming(path):
+            reader = FolderReader(spec, classes, notes, wants_labels or spec.splits is not None)
+            root = Folder(path, classes or ())
+            return _data_files(root, spec, classes, notes) or reader.read(root)
     if path.exists():
-        return _file(path, spec, classes)
+        with reading(path, "an input"):
+            return _file(path, spec, classes, notes)
     if glob.escape(source) == source:
         names = f"; {offer(source, SOURCE_NAMES)}" if path.stem == source else ""
         raise ConfigError(f"input.source: there is no file or folder {path}{names}")
-    if images := folders.images_matching(str(path)):
-        return _images(images, spec)
+    if pictures := pictures_matching(str(path), notes):
+        return plain_pictures(pictures, spec, notes)
     raise ConfigError(f"input.source: no image matches {source}")
 
 
-def _file(path: Path, spec: InputSpec, classes: Classes) -> Dataset:
+def _file(path: Path, spec: InputSpec, classes: Classes, notes: Notes) -> Dataset:
     suffix = path.suffix.lower()
-    with reading(path, "an input"):
-        if suffix in folders.IMAGE_SUFFIXES:
-            return _images([path], spec)
-        if suffix == ".npy":
-            dataset = Dataset(Part.whole(ArrayExamples(lambda: as_images(map_npy(path), spec.layout))))
-        elif suffix == ".npz":
-            dataset = _archive(read_archive(path), spec, classes)
-        elif suffix in TABLE_SUFFIXES:
-            values, labels = read_table(path, spec.label_column)
-            dataset = _matrix(values, spec) if labels is None else _labelled([(values, labels)], spec, classes)
-        else:
-            raise ConfigError(
-                f"an input file should end in one of {', '.join(ARRAY_SUFFIXES + folders.IMAGE_SUFFIXES)}"
-            )
+    if suffix in IMAGE_SUFFIXES:
+        return plain_pictures([path], spec, notes)
+    if suffix == ".npy":
+        dataset = plain_array(partial(map_npy, path), spec, notes)
+    elif suffix == ".npz":
+        dataset = archive_dataset(read_archive(path), spec, classes, notes)
+    elif suffix in TABLE_SUFFIXES:
+        lines = read_lines(path)
+        if pictures := listed_pictures(path, lines, spec, classes, notes):
+            return pictures
+        dataset = table_dataset(parse_table(lines, spec, notes), spec, classes, notes)
+    else:
+        raise ConfigError(f"an input file should end in one of {', '.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)}")
     return replace(dataset, files=[path])
 
 
-def _matrix(array: np.ndarray, spec: InputSpec) -> Dataset:
-    images = as_images(array, spec.layout)
-    return Dataset(Part.whole(ArrayExamples(lambda: images)))
-
-
-def _archive(arrays: dict[str, np.ndarray], spec: InputSpec, classes: Classes) -> Dataset:
-    lower = {name.lower(): array for name, array in arrays.items()}
-    splits = [split for split in ("_test", "_train", "") if {f"x{split}", f"y{split}"} <= lower.keys()][:2]
-    if spec.key or not splits:
-        return _matrix(pick_array(arrays, spec.key), spec)
-    return _labelled(
-        [(numeric(lower[f"x{split}"], f"x{split}"), lower[f"y{split}"]) for split in splits], spec, classes
-    )
-
-
-def _labelled(splits: Sequence[tuple[np.ndarray, np.ndarray]], spec: InputSpec, classes: Classes) -> Dataset:
-    """`splits` holds examples and labels: to evaluate, then perhaps to train on. Names are numbered across both."""
-    labels = [as_column(y) for _, y in splits]
-    numbers, classes = number_labels(np.concatenate(labels), classes)
-    evaluated, *training = (
-        Part.of_images(as_labelled_images(x, spec.layout, spec.shape), y)
-        for (x, _), y in zip(splits, np.split(numbers, [len(labels[0])]), strict=False)
-    )
-    return Dataset(evaluated, training=(lambda: training[0]) if training else None, classes=classes)
-
-
-def _images(paths: Sequence[Path], spec: InputSpec) -> Dataset:
-    from runner.data.image_files import ImageExamples
-
-    paths = paths[: spec.limit]
-    return Dataset(Part.whole(ImageExamples(paths, spec)), paths)
-
-
-def _folder(folder: Path, spec: InputSpec, classes: Classes) -> Dataset:
-    entries = folders.entries(folder)
-    if idx_files := find_idx_files(entries):
-        return idx_dataset(idx_files, classes)
-    if images := folders.images_among(entries):
-        return _images(images, spec)
-    inside = {path.name.lower(): path for path in folders.subfolders(folder)}
-    train = inside.get("train") or inside.get("training")
-    test = next((inside[name] for name in _TEST_FOLDERS if name in inside), None)
-    splits = [split for split in (test, train) if split] if train else [folder]
-    labelled = [folders.images_by_class(split) for split in splits]
-    for split, images_in_split in zip(splits, labelled, strict=True):
-        if not images_in_split:
-            kinds = "images, IDX files or class folders" if split == folder else "class folders of images"
-            raise ConfigError(f"input.source: {split} holds no {kinds}")
-    return _class_folders(labelled, spec, classes)
-
-
-def _class_folders(splits: Sequence[Mapping[Path, str]], spec: InputSpec, classes: Classes) -> Dataset:
-    """`splits` gives each image's class: of those to evaluate, then perhaps of those to train on."""
-    from runner.data.image_files import ImageExamples
-
-    class_of = {path: name for split in splits for path, name in split.items()}
-    examples = ImageExamples(list(class_of), spec)
-    labels, classes = number_names([class_of[picture.path] for picture in examples.pictures], classes)
-    whole = Part.whole(examples, labels)
-    tested = np.array([picture.path in splits[0] for picture in examples.pictures])
-    training = (lambda: whole.select(~tested)) if len(splits) > 1 else None
-    return Dataset(whole.select(tested), list(class_of), training, classes)
+def _data_files(folder: Folder, spec: InputSpec, classes: Classes, notes: Notes) -> Dataset | None:
+    """A dataset of IDX files, or of a table for each split. Pictures beside tables come first."""
+    if idx_files := find_idx_files(folder.files):
+        return idx_dataset(idx_files, spec, classes, notes)
+    if folder.pictures or folder.subfolders:
+        return None
+    if tables := [path for path in folder.files if path.suffix.lower() in TABLE_SUFFIXES and role_of(path.stem)]:
+        return tables_dataset(tables, spec, classes, notes)
+    inside = [child for child in folder.children if child.is_followed]
+    return _data_files(inside[0], spec, classes, notes) if len(inside) == 1 else None

@@ -1,8 +1,11 @@
 """What was decided about a source, as plain data for the record and as lines for the terminal."""
 
+from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
-from runner.data.dataset import Part
+import numpy as np
+
+from runner.data.dataset import Dataset, Part
 
 _CLASSES_SHOWN = 12
 
@@ -31,14 +34,35 @@ def summary_lines(summary: DataSummary) -> list[str]:
     return lines + summary["notes"]
 
 
-def count_identical(test: Part, training: Part) -> int:
-    """Each fingerprint costs more than the one before, and is taken only of the examples that still match."""
-    groups = [dict.fromkeys(map(int, part.indices), 0) for part in (test, training)]
-    for fingerprints in zip(test.examples.fingerprints(), training.examples.fingerprints(), strict=True):
-        tested, trained = (
-            {index: hash((key, fingerprint(index))) for index, key in group.items()}
-            for group, fingerprint in zip(groups, fingerprints, strict=True)
-        )
-        common = set(tested.values()) & set(trained.values())
-        groups = [{index: key for index, key in group.items() if key in common} for group in (tested, trained)]
-    return len(groups[0])
+def find_copies(parts: Sequence[Part]) -> list[list[tuple[int, int]]]:
+    """Sets of identical examples, as (part, index). Only those that cheaper tests cannot tell apart are read whole."""
+    groups = [[(number, int(index)) for number, part in enumerate(parts) for index in part.indices]]
+    for tests in zip(*([*part.examples.sketches(), part.examples.contents] for part in parts), strict=True):
+        alike: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        for place, group in enumerate(groups):
+            for number, index in group:
+                alike.setdefault((place, hash(tests[number](index))), []).append((number, index))
+        groups = [group for group in alike.values() if len(group) > 1]
+    return groups
+
+
+def summarise(dataset: Dataset, parts: Mapping[str, Part]) -> DataSummary:
+    """`parts` are the splits that a run uses, by role."""
+    summary = DataSummary(notes=list(dataset.notes))
+    if dataset.evaluated.labels is None:
+        return summary
+    used = list(parts.values())
+    summary["classes"] = dataset.class_names(np.unique(np.concatenate([np.asarray(part.labels) for part in used])))
+    summary["splits"] = {role: {"examples": len(part.indices), "origin": part.origin} for role, part in parts.items()}
+    if dataset.validation and "train" in parts and "validation" not in parts:
+        summary["notes"].append("passed over the validation split: train.validation is 0")
+    are_files = dataset.evaluated.examples.place(0) is not None
+    copies = find_copies(used) if are_files or "train" in parts else []
+    if "train" in parts:
+        roles = ([list(parts)[number] for number, _ in group] for group in copies)
+        summary["identical"] = sum(group.count("test") for group in roles if "train" in group)
+    if copies and are_files:
+        first, second = (used[number].examples.place(index) for number, index in copies[0][:2])
+        count = sum(len(group) - 1 for group in copies)
+        summary["notes"].append(f"examples that repeat another: {count:,}, such as {first} and {second}; all are used")
+    return summary
