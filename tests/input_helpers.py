@@ -1,5 +1,7 @@
 """Shared by the tests of inputs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from PIL import Image
 
@@ -14,6 +16,18 @@ def opened(source, *, seed=0, training=False, **options):
 
 def training_split(source):
     return source.training_splits(Train(validation=0))[0]
+
+
+def decided(source, validation=0.1, **options):
+    """What a training run would say about its data."""
+    summary = opened(source, training=True, **options).describe(Train(validation=validation))
+    return SimpleNamespace(
+        classes=summary["classes"],
+        sizes={role: split["examples"] for role, split in summary["splits"].items()},
+        origins={role: split["origin"] for role, split in summary["splits"].items()},
+        identical=summary["identical"],
+        notes="\n".join(summary["notes"]),
+    )
 
 
 def all_values(source, size=1000, dtype="float32"):
