@@ -11,7 +11,9 @@ from scipy import ndimage
 from runner.errors import ConfigError
 
 
-@pytest.mark.parametrize("layout", "w wc cw nw nwc ncw dhw dhwc cdhw ndhw ndhwc ncdhw".split())
+@pytest.mark.parametrize(
+    "layout", ["w", "wc", "cw", "nw", "nwc", "ncw", "dhw", "dhwc", "cdhw", "ndhw", "ndhwc", "ncdhw"]
+)
 def test_layouts(layout):
     order = f"n{layout.strip('nc')}c"
     sizes = {axis: size if axis in layout else 1 for axis, size in zip("ndhwc", range(2, 7), strict=True)}
@@ -25,7 +27,9 @@ def test_layouts(layout):
 
 
 @pytest.mark.parametrize("layout", ["w", "wc", "nwc"])
-@pytest.mark.parametrize("source", [[4, 1, 3], [[4, 1, 3]], [[4], [1], [3]], "volts\n4\n1\n3\n", "t,v\n0,4\n.1,1\n.2,3"])
+@pytest.mark.parametrize(
+    "source", [[4, 1, 3], [[4, 1, 3]], [[4], [1], [3]], "volts\n4\n1\n3\n", "t,v\n0,4\n.1,1\n.2,3"]
+)
 def test_one_row_or_column_is_a_signal(source, layout):
     if isinstance(source, str):
         Path("t.csv").write_text(source)

@@ -44,7 +44,9 @@ def test_npz_keys(x, y, names):
 
 @pytest.mark.parametrize("secret", [{}, {"y_test": np.full(6, -1)}])
 def test_npz_test_split_without_labels(secret):
-    np.savez("d.npz", x=X["train"], y=Y["train"], x_val=X["validation"], y_val=Y["validation"], x_test=X["test"], **secret)
+    np.savez(
+        "d.npz", x=X["train"], y=Y["train"], x_val=X["validation"], y_val=Y["validation"], x_test=X["test"], **secret
+    )
     found = decided("d.npz", validation=0)
     assert (found.sizes, "passed over x_test" in found.notes) == ({"train": 30, "test": 9}, True)
 

@@ -87,7 +87,7 @@ class FolderReader:
         splits, known = {}, set(map(name_key, self.classes or ()))
         for each in sorted(folder.subfolders, key=lambda each: role_of(each.name) != "train"):
             inner = self._unwrap(each, known, wants_labels=True)
-            is_named = each.name.casefold() in given if given else role_of(each.name)
+            is_named = each.name.casefold() in given or role_of(each.name)
             if is_named or not known.isdisjoint(_subfolder_keys(inner)):
                 splits[f"{each.name}/"] = listing = self._listing(inner, True, known, each)
                 known |= set(map(name_key, set(listing.labels.values()))) if listing else set()
