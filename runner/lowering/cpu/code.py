@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -38,9 +40,7 @@ class Code:
     """A function that takes and returns 64-bit integers, which may be addresses."""
 
     def __init__(self, cpu: Cpu, arguments: int) -> None:
-        self.cpu, self.lanes = cpu, cpu.lanes
-        self.vector_type = f"<{cpu.lanes} x {llvm_type(cpu.dtype)}>"
-        self.vector_suffix = f"v{cpu.lanes}f{8 * cpu.dtype.itemsize}"
+        self._compute_on(cpu)
         self.arguments = [Int(self, "i64", f"%argument{place}") for place in range(arguments)]
         self.declarations: dict[str, str] = {}
         self.scratch_start = self.integer(0)  # Its address, set by whoever provides the memory.
@@ -48,6 +48,17 @@ class Code:
         self._numbers = count()
         self._entry: list[str] = []
         self._body: list[str] = []
+
+    def _compute_on(self, cpu: Cpu) -> None:
+        self.cpu, self.lanes = cpu, cpu.lanes
+        self.vector_type = f"<{cpu.lanes} x {llvm_type(cpu.dtype)}>"
+        self.vector_suffix = f"v{cpu.lanes}f{8 * cpu.dtype.itemsize}"
+
+    def in_float64(self) -> "Code":
+        """Writes to the same function, with vectors of float64. Scratch memory still comes from the original."""
+        twin = copy(self)
+        twin._compute_on(replace(self.cpu, dtype=np.dtype("float64")))
+        return twin
 
     def definition(self, name: str) -> str:
         # Without a least width, LLVM splits 512-bit vectors in two on processors that it thinks prefer that.

@@ -188,7 +188,7 @@ class Vector(Value):
 class Pointer(Value):
     """Offsets count elements. Where `lanes` is given, only the first so many are touched, and the rest load as 0.
 
-    Vectors are converted to and from elements that are unsigned integers.
+    Vectors are converted to and from elements that are unsigned integers or narrower floats.
     """
 
     dtype: np.dtype
@@ -216,13 +216,15 @@ class Pointer(Value):
             name = code.assign(f"load {stored}, {at}, align 1")
         else:
             name = code.intrinsic(f"masked.load.{suffix}.p0", stored, at, "i32 1", mask, f"{stored} zeroinitializer")
-        if self.dtype.kind != "f":
-            name = code.assign(f"uitofp {stored} {name} to {code.vector_type}")
+        if self.dtype != code.cpu.dtype:
+            widen = "fpext" if self.dtype.kind == "f" else "uitofp"
+            name = code.assign(f"{widen} {stored} {name} to {code.vector_type}")
         return Vector(code, code.vector_type, name)
 
     def store(self, value: Vector, offset: Index = 0, lanes: "Index | None" = None) -> None:
         code, at, (stored, suffix) = self.code, self + offset, self._vector_type()
-        name = value.name if self.dtype.kind == "f" else code.assign(f"fptoui {value} to {stored}")
+        narrow = "fptrunc" if self.dtype.kind == "f" else "fptoui"
+        name = value.name if self.dtype == code.cpu.dtype else code.assign(f"{narrow} {value} to {stored}")
         if (mask := code.first_lanes(lanes)) is None:
             code.emit(f"store {stored} {name}, {at}, align 1")
         else:
