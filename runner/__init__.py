@@ -7,8 +7,9 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that each command imports only what it needs.
 _HOMES = {
-    "run": "runner.api",
-    "build": "runner.api",
+    "run": "runner.api.running",
+    "build": "runner.api.stacks",
+    "load": "runner.api.models",
     "load_results": "runner.record.results",
     "setup_jax": "runner.jax_setup",
     "Layer": "runner.layers.base",

@@ -77,8 +77,8 @@ def by_hand(optimizer, w, b, x, y, lr, decay, smoothing, steps):
             if optimizer == "sgd":
                 update = first[i] = 0.5 * first[i] + gradient
             else:
-                first[i], second[i] = 0.9 * first[i] + 0.1 * gradient, 0.999 * second[i] + 0.001 * gradient**2
-                update = first[i] / (1 - 0.9**step) / (np.sqrt(second[i] / (1 - 0.999**step)) + 1e-8)
+                first[i], second[i] = 0.5 * first[i] + 0.5 * gradient, 0.999 * second[i] + 0.001 * gradient**2
+                update = first[i] / (1 - 0.5**step) / (np.sqrt(second[i] / (1 - 0.999**step)) + 1e-8)
             params[i] = params[i] - lr * (update + shrink * (optimizer == "adamw"))
     return params, log
 
@@ -117,6 +117,13 @@ def test_muon_orthogonalises_conv_kernels_as_matrices():
     step = saved["conv1.weight"] - np.array(runner.build(layers, (1, 8, 8, 1)).params["conv1.weight"])
     singular = np.linalg.svd(step.reshape(4, 25), compute_uv=False) / (0.1 * 0.2 * 5)
     assert singular.min() > 0.6 and singular.max() < 1.3
+
+
+@pytest.mark.parametrize(("optimizer", "usual"), [("adam", 0.9), ("muon", 0.95)])
+def test_momentum_is_used_by_every_optimizer_and_0_is_its_usual_one(optimizer, usual, points):
+    config = {"input": {"source": "points.npz"}, "layers": LINEAR, "train": {"epochs": 3, "optimizer": optimizer}}
+    unset, typed, other = (weights(runner.run(config, [f"train.momentum={m}", *QUICK]).dir) for m in (0, usual, 0.5))
+    assert unset == typed != other
 
 
 def test_16_bit_training_keeps_float32_weights():
@@ -182,6 +189,34 @@ def test_what_cannot_be_trained_is_refused_before_training(points):
     assert not Path("outputs").exists()
 
 
+BEHIND_SOFTMAX = [
+    [{"type": "flatten"}],
+    [{"type": "dropout"}, {"type": "activation", "fn": "identity"}],
+    [{"type": "dense", "units": 3, "enabled": False}],
+    [{"type": "block", "layers": [{"type": "activation", "fn": "relu"}]}],
+]
+
+
+@pytest.mark.parametrize("tail", BEHIND_SOFTMAX)
+def test_a_softmax_behind_other_layers_is_never_applied_twice(tail, points):
+    config = {"input": {"source": "points.npz"}, "layers": [*LINEAR, {"type": "softmax"}, *tail]}
+    with pytest.raises(runner.ConfigError, match=r"softmax1\): remove the final softmax"):
+        runner.run(config, ["train.epochs=1"])
+    result = runner.run(config, ["input.classes=[a,b,c]", *QUICK])
+    likeliest = [float(row["probability_1"]) for row in rows_of(result.dir / "predictions.csv")]
+    assert likeliest == pytest.approx(result.output.max(1), abs=1e-6)
+    expected = -np.log(result.output[np.arange(6), points[1][:6]]).mean()
+    assert result.record["metrics"]["test_loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_batchnorm_is_refused_only_where_it_would_see_one_value(points):
+    config = {"input": {"source": "points.npz"}, "train": {"epochs": 1, "batch_size": 1}}
+    for first in (LINEAR[0], {"type": "global_pool"}, {"type": "pool"}):
+        with pytest.raises(runner.ConfigError, match=r"batchnorm1.*train\.batch_size"):
+            runner.run(config | {"layers": [first, {"type": "batchnorm"}, *LINEAR]})
+    assert runner.run(config | {"layers": [{"type": "batchnorm"}, *LINEAR]}, QUICK).record["status"] == "completed"
+
+
 def test_schedules():
     assert [rate_share("cosine", step, 4) for step in (0, 2)] == pytest.approx([1, 0.5])
     assert [rate_share("linear", step, 4) for step in range(4)] == [1, 0.75, 0.5, 0.25]
@@ -196,6 +231,19 @@ def test_augmentation_draws_every_flip_and_shift_and_nothing_else():
     ]
     expected = {side[rows][:, columns].tobytes() for side in (image[0], image[0, :, ::-1]) for rows, columns in moves}
     assert {example.tobytes() for example in found} == expected
+
+
+@pytest.mark.parametrize("sizes", [(5,), (3, 2, 4)])
+def test_signals_and_volumes_are_shifted_along_every_axis(sizes):
+    example = np.arange(2.0 * np.prod(sizes)).reshape(1, *sizes, 2)
+    found = augmented(example.repeat(400, 0), Augment(shift=1), np.random.default_rng(0))
+    expected = {
+        example[0][
+            np.ix_(*(np.clip(np.arange(size) + by - 1, 0, size - 1) for size, by in zip(sizes, move, strict=True)))
+        ].tobytes()
+        for move in np.ndindex(*[3] * len(sizes))
+    }
+    assert {moved.tobytes() for moved in found} == expected
 
 
 def test_the_tuned_step_moves_the_weights_as_stock_lax_does():

@@ -52,12 +52,31 @@ def test_a_tensor_that_does_not_match_is_an_error_unless_allowed(change, words):
     assert output("weights=w.npz", "weights_strict=false") == (88 if "conv9.bias" in change else 85)
 
 
+@pytest.mark.parametrize(
+    "wrapped", ["module.{}.{}", "_orig_mod.{}.{}", "module._orig_mod.{}.{}", "model.net.{}.{}", "{}._orig_mod.{}"]
+)
+def test_the_prefixes_of_wrappers_are_taken_off(wrapped):
+    save_file({wrapped.format(*key.split(".")): value for key, value in TENSORS.items()}, "w.safetensors")
+    assert output("weights=w.safetensors") == 88
+
+
+def test_two_models_in_one_file_are_refused():
+    save_file({f"{side}.{key}": value for side in ("ema", "model") for key, value in TENSORS.items()}, "w.safetensors")
+    with pytest.raises(runner.ConfigError, match="more than one prefix"):
+        output("weights=w.safetensors", "weights_strict=false")
+
+
 def test_bad_files_are_named():
+    save_file({key: value.astype(ml_dtypes.float8_e4m3fn) for key, value in TENSORS.items()}, "fp8.safetensors")
+    write_tensors(Path("zeroed.safetensors"), TENSORS, {})
+    Path("zeroed.safetensors").write_bytes(Path("zeroed.safetensors").read_bytes()[:-8] + bytes(8))
     save_file(TENSORS, "cut.safetensors")
     Path("cut.safetensors").write_bytes(Path("cut.safetensors").read_bytes()[:-4])
     Path("model.pt").touch()
     for name, words in {
         "cut.safetensors": "not a whole",
+        "fp8.safetensors": "F8_E4M3; FP8",
+        "zeroed.safetensors": "damaged",
         "model.pt": "pickle",
         "gone.npz": "not exist",
         ".": "has no",
@@ -125,3 +144,4 @@ def test_resnet18_gives_pytorchs_logits_on_a_photo():
     expected = resnet18_in_pytorch(torch, weights, torch.from_numpy(x.copy()).permute(0, 3, 1, 2))
     np.testing.assert_allclose(result.output, expected, atol=1e-4, rtol=0)
     assert float(row["probability_1"]) == pytest.approx(scipy.special.softmax(expected).max(), abs=1e-4)
+    assert runner.load(result.dir).predict("sample").classes == [row["class_1"]]

@@ -20,6 +20,7 @@ python -m runner [options] +experiment=NAME [KEY=VALUE ...]
 _HELP = """\
 commands (each has --help):
   list                  the experiments and stacks that can be chosen
+  predict RUN SOURCE    run a trained model on other input
   rerun RUN [KEY=VALUE] repeat a run, and say whether its output is the same
   resume DIR            finish an interrupted sweep or training run
   compare DIR...        settings, outputs and timings side by side
@@ -44,6 +45,7 @@ exit codes: 0 done, 1 a run failed or differs, 2 bad config or input, 130 interr
 # The module and function of each command. The function takes a parser to add its options to, and the arguments.
 _COMMANDS = {
     "list": "listing.list_configs",
+    "predict": "predicting.predict",
     "rerun": "repeating.rerun",
     "resume": "repeating.resume",
     "compare": "comparing.compare_runs",

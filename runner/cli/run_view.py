@@ -1,20 +1,24 @@
 """What the terminal shows of one run."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from runner.cli.text import labelled, matrix, show, table
 from runner.errors import dims
+from runner.graph.expansion import INPUT
 from runner.job.preparation import Job
+from runner.job.remarks import Remark, remarks_on
 from runner.job.single import Run
 from runner.memory import in_units
 from runner.record.record import Record
 from runner.record.wording import shown
+from runner.tasks.base import Task, validation_keys
 
 _SMALL_SIDE, _SMALL_PLANES, _SMALL_ROW, _SMALL_STACK = 16, 4, 32, 24
+_MOST_REMARKS = 40
 
 
 def show_changes(changes: Mapping[str, Sequence[str]]) -> None:
@@ -29,22 +33,39 @@ def show_stack(job: Job) -> None:
     shape = [entries[0]["output_shape"][0], *job.nodes[0].input_shape]
     sizes = f"the first of {job.input.count} images in {len(job.graphs)} sizes" if len(job.graphs) > 1 else None
     rows: list[list[Any]] = [["input", sizes, dims(shape), None, None, None]]
-    rows += [
-        [e["name"], e["settings"], dims(e["output_shape"]), e["params"], e["flops"], dims(e["receptive_field"])]
-        for e in entries
-    ]
+    for entry, node, before in zip(entries, job.nodes, [INPUT, *(node.name for node in job.nodes)], strict=False):
+        sources = " and ".join("input" if source == INPUT else source for source in node.sources)
+        settings = "; ".join(filter(None, [entry["settings"], f"from {sources}" * (node.sources != (before,))]))
+        sizes_and_costs = dims(entry["output_shape"]), entry["params"], entry["flops"], dims(entry["receptive_field"])
+        rows.append([entry["name"], settings, *sizes_and_costs])
     rows.append(["total", None, None, *(sum(entry[key] for entry in entries) for key in ("params", "flops")), None])
     show("", table(["layer", "settings", "output shape", "parameters", "FLOPs", "receptive field"], rows), "")
+    show_remarks(remarks_on(job))
+
+
+def show_remarks(remarks: Iterable[Remark]) -> None:
+    if lines := [labelled(*remark) for remark in remarks]:
+        more = [f"and {len(lines) - _MOST_REMARKS:,} more; each job's record has its own"] * (
+            len(lines) > _MOST_REMARKS
+        )
+        show(*lines[:_MOST_REMARKS], *more, "")
 
 
 def show_result(run: Run, record: Record) -> None:
-    show(*_walkthrough(run), *_findings(record), *_timings(record))
+    show(*_walkthrough(run), *_findings(record, run.job.task), *_timings(record))
+
+
+def _as_planes(shape: Sequence[int]) -> tuple[int, ...]:
+    """[examples, slices, rows, columns, channels]. Flat rows make one matrix, and a signal is a matrix of one row."""
+    if len(shape) == 2:
+        return (1, 1, *shape, 1)
+    return (shape[0], *[1] * (5 - len(shape)), *shape[1:])
 
 
 def _is_small(shape: Sequence[int]) -> bool:
-    if len(shape) == 2:
-        return shape[0] <= _SMALL_SIDE and shape[1] <= _SMALL_ROW
-    return max(shape[1:3]) <= _SMALL_SIDE and shape[0] * shape[3] <= _SMALL_PLANES
+    examples, slices, rows, columns, channels = _as_planes(shape)
+    widest = _SMALL_ROW if len(shape) < 4 else _SMALL_SIDE
+    return rows <= _SMALL_SIDE and columns <= widest and examples * slices * channels <= _SMALL_PLANES
 
 
 def _walkthrough(run: Run) -> Iterator[str]:
@@ -61,21 +82,22 @@ def _walkthrough(run: Run) -> Iterator[str]:
     for node in job.nodes:
         bank = getattr(node.layer, "bank", None)
         if bank is not None and _is_small([*bank.shape, 1]):
-            yield from _values(f"{node.name}'s kernel, as laid over the input", bank.transpose(1, 2, 0)[None])
+            yield from _values(f"{node.name}'s kernel, as laid over the input", np.moveaxis(bank, 0, -1)[None])
         if _is_small(outputs[node.name].shape):
             yield from _values(f"{node.name} ({node.layer.describe() or node.type})", outputs[node.name])
 
 
 def _values(title: str, values: np.ndarray) -> Iterator[str]:
-    planes = values[None, :, :, None] if values.ndim == 2 else values
-    for example, channel in np.ndindex(len(planes), planes.shape[3]):
-        which = [f"example {example}"] * (len(planes) > 1) + [f"channel {channel}"] * (planes.shape[3] > 1)
+    planes = values.reshape(_as_planes(values.shape))
+    counts = {"example": planes.shape[0], "channel": planes.shape[4], "slice": planes.shape[1]}
+    for place in np.ndindex(*counts.values()):
+        which = [f"{axis} {index}" for (axis, count), index in zip(counts.items(), place, strict=True) if count > 1]
         yield ", ".join([title, *which])
-        yield from matrix(planes[example, :, :, channel].tolist())
+        yield from matrix(planes[place[0], place[2], :, :, place[1]].tolist())
     yield ""
 
 
-def _findings(record: Record) -> Iterator[str]:
+def _findings(record: Record, task: Task | None) -> Iterator[str]:
     output, metrics = record["output"], record["metrics"]
     statistics = [f"{key} {shown(output[key])}" for key in ("min", "max", "mean") if output[key] is not None]
     statistics += [f"{output['non_finite']:,} NaN or infinite"] if output["non_finite"] else []
@@ -83,21 +105,22 @@ def _findings(record: Record) -> Iterator[str]:
     if images := output.get("images"):
         scale = f"black is {shown(images['black'])}, white is {shown(images['white'])}"
         yield labelled("images", f"{images['count']:,} in {images['folder']}/; {scale}")
-    if "epochs" in metrics:
-        facts = [f"{key} {shown(metrics[key])}" for key in ("loss", "val_accuracy") if metrics[key] is not None]
+    if task and "epochs" in metrics:
+        keys = ("loss", *validation_keys(task.metrics[:1]))
+        facts = [f"{key} {shown(metrics[key])}" for key in keys if metrics[key] is not None]
         kept = [f"kept epoch {metrics['kept_epoch']}"] * (metrics["kept_epoch"] != metrics["epochs"])
         yield labelled(
             "training", ", ".join([f"{metrics['epochs']} epochs in {metrics['train_s']:.1f} s", *kept, *facts])
         )
-    if "test_accuracy" in metrics:
-        yield labelled("test", f"accuracy {metrics['test_accuracy']:.4f}, loss {shown(metrics['test_loss'])}")
+    for split, which in (("test", ""), ("train", " that the weights were trained or validated on")):
+        if task and (count := metrics.get(f"{split}_examples")):
+            figures = (f"{metric.label} {metrics[f'{split}_{metric.name}']:.4f}" for metric in task.metrics)
+            yield labelled(split, f"{', '.join(figures)}, on {count:,} examples{which}")
     if "top_classes" in metrics:
         ranked = (f"{name} {chance:.1%}" for name, chance in metrics["top_classes"] if math.isfinite(chance))
         yield labelled("classes", "; ".join(ranked))
     if check := record["check"]:
-        yield labelled(
-            "check", f"passed: error {check['error']:.2g} of the largest value, {check['tolerance']:g} allowed"
-        )
+        yield labelled("check", f"passed: error {check['error']:.2g} of a cell's scale, {check['tolerance']:g} allowed")
 
 
 def _median(timing: Mapping[str, Any]) -> str:

@@ -71,7 +71,7 @@ def show_folder(folder: Path) -> None:
 
 
 def _start_sweep(request: Request, dry_run: bool) -> int:
-    from runner.cli.run_view import show_changes
+    from runner.cli.run_view import show_changes, show_remarks
     from runner.cli.sweep_view import show_plan
     from runner.sweep.validation import validate
 
@@ -79,6 +79,7 @@ def _start_sweep(request: Request, dry_run: bool) -> int:
     show(f"{plan.name}: a sweep of {plan.jobs:,} jobs")
     show_changes(plan.changes)
     show("")
+    show_remarks(plan.remarks)
     if dry_run:
         show_plan(plan)
         return 0

@@ -1,7 +1,7 @@
 """From config files and overrides to one validated experiment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from runner.config.composition import Library
@@ -9,9 +9,12 @@ from runner.config.experiment import Experiment
 from runner.config.interpolation import interpolate
 from runner.config.overrides import Override
 from runner.config.set_entries import set_entries
+from runner.config.spec import normal_name
 from runner.errors import ConfigError, brief
 
 _COMMAND_LINE_SET = "command line set"
+_TYPED = "typed keys"
+_AS_WRITTEN = "as written"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,19 @@ class Declaration:
     experiment: Experiment
     sets: tuple[Mapping[str, Any], ...] = ()  # The file's `set`, then the command line's.
     overrides: tuple[str, ...] = ()
+    tree: Mapping[str, Any] = field(default_factory=dict)  # The draft that it was made from.
+
+    @property
+    def typed(self) -> list[str]:
+        """The keys that this command's overrides gave a value or deleted, as `input.mean` also for `input={mean:1}`."""
+        return list(self.tree.get(_TYPED, ()))
+
+    def undone(self, overrides: Sequence[Override] = ()) -> "Declaration":
+        """With `layers` and `vars` as the files have them, and then `overrides`. The command's `set` entries stay."""
+        tree = {**self.tree, **self.tree.get(_AS_WRITTEN, {})}
+        for override in overrides:
+            tree = _apply(tree, override)
+        return declare(tree)
 
 
 def draft(library: Library, overrides: Sequence[Override], base: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -36,29 +52,42 @@ def draft(library: Library, overrides: Sequence[Override], base: Mapping[str, An
     stack = next((override.value for override in reversed(overrides) if override.key == "stack"), stack)
     if stack is not None:
         tree = _with_stack(tree, stack, library.compose([Override("stack", stack)]))
+    written = tree.get(_AS_WRITTEN) or {key: tree.get(key) for key in ("layers", "vars")}
+    typed = list(tree.get(_TYPED, ()))
     for override in overrides:
         if override.key != "stack" and not library.chooses(override):
+            if override.delete and f"{override.key.rpartition('.')[0]}.type" in typed:
+                tree = _apply(tree, Override(override.key))  # The field may have gone with the layer's old type.
             tree = _apply(tree, override)
-    return tree
+            typed += _keys_of(override.key, override.value)
+            if override.key == "layers":  # Like a file, it states a stack rather than a change to one.
+                written = written | {"layers": override.value}
+    return tree | {_TYPED: typed, _AS_WRITTEN: written}
 
 
 def declare(tree: Mapping[str, Any], overrides: Sequence[str] = ()) -> Declaration:
     """Interpolate and validate a draft, without its sweep."""
-    defaults = {
-        key: field.default for key, field in Experiment.model_fields.items() if type(field.default) in (int, str)
-    }
-    resolved = interpolate({key: value for key, value in tree.items() if key != "sweep"}, defaults)
+    defaults = {key: info.default for key, info in Experiment.model_fields.items() if type(info.default) in (int, str)}
+    settings = {key: value for key, value in tree.items() if key not in ("sweep", _TYPED, _AS_WRITTEN)}
+    resolved = interpolate(settings, defaults)
     command_line = resolved.pop(_COMMAND_LINE_SET, {})
     if not resolved.keys() & {"name", "input", "layers"} and resolved.keys() <= {"set", *Experiment.model_fields}:
         raise ConfigError("choose an experiment, as in +experiment=textbook; python -m runner list shows them all")
     experiment = Experiment.parse(resolved)
-    return Declaration(experiment, (experiment.set, command_line), tuple(overrides))
+    return Declaration(experiment, (experiment.set, command_line), tuple(overrides), tree)
+
+
+def _keys_of(key: str, value: Any) -> list[str]:
+    if not isinstance(value, Mapping):
+        return [key]
+    return [inner for name, item in value.items() for inner in _keys_of(f"{key}.{name}", item)]
 
 
 def _with_stack(tree: dict[str, Any], name: str, stack: Mapping[str, Any]) -> dict[str, Any]:
     if "layers" not in stack:
         raise ConfigError(f"stack: stack/{name}.yaml has no layers")
-    return tree | {"layers": stack["layers"], "vars": {**stack.get("vars", {}), **(tree.get("vars") or {})}}
+    defaults = {key: {**stack[key], **(tree.get(key) or {})} for key in ("vars", "blocks") if stack.get(key)}
+    return tree | {"layers": stack["layers"]} | defaults
 
 
 def _apply(tree: dict[str, Any], override: Override) -> dict[str, Any]:
@@ -102,6 +131,8 @@ def _assign(node: Any, path: Sequence[str], override: Override) -> Any:
                 "to reach a layer by name or type, write set.SELECTOR.FIELD"
             )
         node, key = list(node), int(key)
+        if _changes_type(node[key], path[1:], override):
+            node[key] = {name: value for name, value in node[key].items() if name in ("name", "from")}
     else:
         node = dict(node) if isinstance(node, Mapping) else {}
         if override.delete and key not in node:
@@ -112,3 +143,11 @@ def _assign(node: Any, path: Sequence[str], override: Override) -> Any:
     else:
         node[key] = _assign(node[key], path[1:], override)
     return node
+
+
+def _changes_type(layer: Any, path: Sequence[str], override: Override) -> bool:
+    """Whether the override, at `path` within `layer`, makes it another kind of layer, which has other fields."""
+    fields: Any = {".".join(path): override.value} if path else override.value
+    if override.delete or not all(isinstance(side, Mapping) and "type" in side for side in (layer, fields)):
+        return False
+    return normal_name(str(layer["type"])) != normal_name(str(fields["type"]))

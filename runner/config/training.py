@@ -10,6 +10,7 @@ from runner.errors import brief, offer
 Optimizer = Literal["adam", "adamw", "sgd", "muon"]
 Schedule = Literal["constant", "cosine", "linear", "one_cycle"]
 Share = Annotated[Number, Field(ge=0, lt=1)]
+_USUAL_MOMENTUM = {"sgd": 0.0, "adam": 0.9, "adamw": 0.9, "muon": 0.95}
 _DEFAULT_AUGMENTATIONS = {"flip": True, "shift": 2}
 
 
@@ -35,7 +36,7 @@ class Train(Spec):
     optimizer: Annotated[Optimizer, one_of(Optimizer)] = "adam"
     lr: Annotated[Number, Field(gt=0)] = 1e-3
     schedule: Annotated[Schedule, one_of(Schedule, onecycle="one_cycle")] = "constant"
-    momentum: Share = 0.0  # Of sgd.
+    momentum: Share = 0.0  # 0 stands for the optimizer's usual one.
     weight_decay: Annotated[Number, Field(ge=0)] = 0.0
     label_smoothing: Share = 0.0
     augment: Annotated[Augment, BeforeValidator(_read_augment, Augment | str | list[str] | None)] = Field(
@@ -50,6 +51,11 @@ class Train(Spec):
         if patience and info.data.get("validation") == 0:
             raise ValueError("early stopping watches the validation split, so train.validation must be above 0")
         return patience
+
+    @property
+    def beta(self) -> float:
+        """How much of its running mean of gradients the optimizer keeps at each step."""
+        return self.momentum or _USUAL_MOMENTUM[self.optimizer]
 
     def held_out(self, examples: int) -> int:
         """How many of the training split's examples are kept for validation."""

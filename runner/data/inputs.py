@@ -176,9 +176,6 @@ class Input(_Reader):
             self._summaries[key] = summarise(self._dataset, {role: s._part for role, s in splits.items() if s})
         return copy.deepcopy(self._summaries[key])
 
-    def training(self) -> Split | None:
-        return self.training_splits(Train(validation=0))[0] if self._dataset.training else None
-
     def _spans(self, size: int) -> Iterator[range]:
         end = 0
         for _, count in self.runs:

@@ -10,8 +10,9 @@ from runner.errors import RunError
 from runner.graph.nodes import initial_weights
 from runner.job.checking import Check
 from runner.job.forward import Watcher, run_forward
-from runner.job.predictions import Predictions, gives_scores
+from runner.job.lineage import model_section, store_trainings
 from runner.job.preparation import Job
+from runner.job.scoring import Scoring
 from runner.progress import Progress, silent
 from runner.record.environment import environment
 from runner.record.provenance import copy_small_files
@@ -41,21 +42,24 @@ def execute(
 ) -> Stacks:
     """Train if asked, run the input through, time and check, filling in `record` on the way."""
     record["layers"] = job.layer_entries()
-    record["files"] = job.files(cache)
+    record["files"] = record["files"] or job.files(cache)  # A resumed run keeps those that it started with.
+    record["data"], record["model"] = dict(job.describe_data()), model_section(job, record)
+    record["weights"] = job.load_report and {**job.load_report, "differences": job.differences}
     copy_small_files(record["files"], folder, cache.copies)
+    store_trainings(job, folder)
     weights = initial_weights(job.nodes, job.experiment.seed, job.loaded_weights)
     stacks = Stacks(job.spec.config, job.graphs, weights, cache)
     _compile(job, stacks, record, cache)
-    if job.experiment.train.epochs:
+    if job.task and job.experiment.train.epochs:
         from runner.training.loop import train
 
         write_record(folder, record)  # So that resume can tell whether the files have changed.
-        record["metrics"] = train(job.experiment, job.input, stacks, job.batch, folder, cache, progress)
+        record["metrics"] = train(job.experiment, job.input, job.task, stacks, job.batch, folder, cache, progress)
     first_batch = _evaluate(job, stacks, folder, record, cache, progress, watchers)
     record["timing"] |= time_stack(stacks.first, first_batch, job.experiment.timing)
     log(folder, f"compiled in {record['timing']['compile_ms']:.0f} ms; median {record['timing']['median_ms']} ms")
     if (check := record["check"]) and not check["passed"]:
-        error = "NaN or infinity" if check["error"] is None else f"{check['error']:.2g} of the largest value"
+        error = "NaN or infinity" if check["error"] is None else f"{check['error']:.2g} of a cell's scale"
         raise RunError(
             f"check failed: the output is off the float64 reference by {error}; {check['tolerance']:g} is allowed"
         )
@@ -85,10 +89,11 @@ def _evaluate(
     summary_key = (job.input_key, job.experiment.storage_dtype)
     inputs = None if cache.has("input summary", summary_key) else _InputWatcher()
     check = Check(job, stacks) if job.experiment.check else None
-    predictions = Predictions(job, folder) if gives_scores(job) else None
-    active = [watcher for watcher in (inputs, check, predictions, *watchers) if watcher is not None]
+    scoring = Scoring(job, job.task, folder) if job.task else None
+    active = [watcher for watcher in (inputs, check, scoring, *watchers) if watcher is not None]
     record["output"], first_batch = run_forward(job, stacks, folder, active, progress)
     record["input"] = cache.get("input summary", summary_key, lambda: inputs and inputs.summary.result())
     record["check"] = check and check.result()
-    record["metrics"] |= predictions.metrics() if predictions else {}
+    record["metrics"] |= scoring.metrics() if scoring else {}
+    record["model"] = model_section(job, record)
     return first_batch

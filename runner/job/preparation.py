@@ -1,7 +1,6 @@
 """From a spec to a job: its input opened, every shape inferred and its weights checked, without JAX."""
 
 import json
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,22 @@ import numpy as np
 
 from runner.config.experiment import Experiment
 from runner.config.job_spec import JobSpec
-from runner.data.inputs import Input, open_input
-from runner.errors import ConfigError, ShapeError, dims
-from runner.formats.weights import fitting_weights, locate_weights, read_weights
+from runner.data.inputs import Input
+from runner.data.summary import DataSummary
+from runner.errors import ShapeError, dims
+from runner.formats.weights import LoadReport, fitting_weights, locate_weights, read_weights
 from runner.graph.expansion import expand
 from runner.graph.nodes import Node, declared_weights, infer_shapes
+from runner.job.differences import stack_differences
+from runner.job.fitting import Fitted, open_fitted, size_note
+from runner.job.objective import choose_task
 from runner.job.resources import choose_batch, require_room
-from runner.layers.activation import Softmax
 from runner.layers.base import Shape
 from runner.record.provenance import Entry, files_read
 from runner.record.recording import layer_entries
+from runner.record.stored_model import Origin, StoredModel
 from runner.runtime.job_cache import JobCache
+from runner.tasks.classification import Classification
 
 
 @dataclass
@@ -30,8 +34,13 @@ class Job:
     input: Input
     input_key: str  # Equal for jobs whose inputs hold the same values.
     graphs: dict[Shape, tuple[Node, ...]]  # One for each size of input.
+    origin: Origin | None = None
     weights_file: Path | None = None
     loaded_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    load_report: LoadReport | None = None
+    differences: list[str] = field(default_factory=list)  # From the trained stack, which `weights_strict` let pass.
+    task: Classification | None = None
+    notes: list[str] = field(default_factory=list)  # On how the input was fitted to the model.
     batch: int = 1
 
     @property
@@ -43,6 +52,10 @@ class Job:
         """Shapes and FLOPs are those of the whole input; of its first image if sizes differ."""
         return layer_entries(self.nodes, self.input.count if len(self.graphs) == 1 else 1)
 
+    def describe_data(self) -> DataSummary:
+        summary = self.input.describe(self.experiment.train if self.experiment.train.epochs else None)
+        return summary | {"notes": [*summary["notes"], *self.notes]}
+
     def files(self, cache: JobCache) -> list[Entry]:
         return files_read(self.spec.config, self.nodes, self.input.files, self.weights_file, cache)
 
@@ -53,32 +66,42 @@ class Job:
 
 
 def prepare(spec: JobSpec, cache: JobCache) -> Job:
-    experiment = Experiment.parse(spec.config)
-    links = expand(experiment.layers).links
-    source, input_key = _open(spec, experiment, cache)
-    job = Job(spec, experiment, source, input_key, {shape: infer_shapes(links, shape) for shape in source.shapes})
-    _require_one_set_of_weights(job)
-    job.batch = choose_batch(job)
-    require_room(job)
-    if experiment.train.epochs:
-        _require_trainable(job)
-    if name := experiment.weights:
-        job.weights_file, found = cache.get("weights", name, lambda: (p := locate_weights(name), read_weights(p)))
-        job.loaded_weights = fitting_weights(found, job.nodes, strict=experiment.weights_strict)
+    name = spec.config["weights"]
+    model = cache.get("model", name, lambda: StoredModel.behind(name))
+    job = prepare_from(model.origin if model else None, spec, cache)
+    if model and not job.experiment.weights_strict:
+        job.differences = list(stack_differences(model, expand(job.experiment.layers)).values())
     return job
 
 
-def _open(spec: JobSpec, experiment: Experiment, cache: JobCache) -> tuple[Input, str]:
-    training = experiment.train.epochs > 0
-    key = json.dumps([spec.config["input"], training])
+def prepare_from(origin: Origin | None, spec: JobSpec, cache: JobCache) -> Job:
+    experiment = Experiment.parse(spec.config)
+    links = expand(experiment.layers).links
+    fitted, input_key = _open(spec, experiment, origin, cache)
+    source = fitted.input
+    notes = [*fitted.notes, origin and size_note(links, source.shapes, origin, strict=origin.binds(experiment))]
+    job = Job(
+        spec, experiment, source, input_key, {shape: infer_shapes(links, shape) for shape in source.shapes}, origin
+    )
+    _require_one_set_of_weights(job)
+    job.batch = choose_batch(job)
+    require_room(job)
+    if name := experiment.weights:
+        job.weights_file, found = cache.get("weights", name, lambda: (p := locate_weights(name), read_weights(p)))
+        job.loaded_weights, job.load_report = fitting_weights(found, job.nodes, strict=experiment.weights_strict)
+    job.task = choose_task(job)
+    job.notes = [note for note in (*notes, job.task and job.task.classes.note) if note]
+    return job
 
-    def open_with_seed() -> Input:
-        return open_input(experiment.input, experiment.seed, training=training)
 
-    if not (source := cache.get("input", key, open_with_seed)).seeded:
-        return source, key
+def _open(spec: JobSpec, experiment: Experiment, origin: Origin | None, cache: JobCache) -> tuple[Fitted, str]:
+    # Models that need the same of their input share it.
+    needs = origin and [origin.input, origin.facts | {"classes": None}, origin.binds(experiment)]
+    key = json.dumps([spec.config["input"], experiment.train.epochs > 0, needs])
+    if not (fitted := cache.get("input", key, lambda: open_fitted(experiment, origin))).input.seeded:
+        return fitted, key
     key += str(experiment.seed)
-    return cache.get("input", key, open_with_seed), key
+    return cache.get("input", key, lambda: open_fitted(experiment, origin)), key
 
 
 def _require_one_set_of_weights(job: Job) -> None:
@@ -90,30 +113,3 @@ def _require_one_set_of_weights(job: Job) -> None:
                     f"inputs of {dims(job.nodes[0].input_shape)} and {dims(shape)} need different shapes of {key}; "
                     "give them one size with input.resize=[h,w], and one depth with input.gray=true"
                 )
-
-
-def _require_trainable(job: Job) -> None:
-    split, last = job.input.training(), job.nodes[-1]
-    if split is None or job.input.labels is None:
-        raise ConfigError(
-            "train.epochs: training needs labelled input, such as digits, a folder of class folders or an npz with x, y"
-        )
-    if isinstance(last.layer, Softmax):
-        raise ConfigError(f"{last.where}: remove the final softmax for training; the loss applies its own")
-    if not any(node.params for node in job.nodes):
-        raise ConfigError("train.epochs: no layer has weights to learn; add a dense layer, or a conv with filters")
-    if math.prod(last.output_shape) != last.output_shape[-1]:
-        raise ShapeError(
-            f"{last.where}: training needs one score per class, but it gives {dims(last.output_shape)}; "
-            "end with dense or global_pool"
-        )
-    low = min(int(labels.min()) for labels in (split.labels, job.input.labels))
-    high = max(int(labels.max()) for labels in (split.labels, job.input.labels))
-    if low < 0 or high >= (units := last.output_shape[-1]):
-        raise ShapeError(
-            f"{last.where}: its {units} outputs stand for labels 0 to {units - 1}, but the labels run from {low} to "
-            f"{high}; give it {high + 1} outputs, or number the labels from 0"
-        )
-    held_out = job.experiment.train.held_out(len(split.labels))
-    if len(split.labels) - held_out < 1:
-        raise ConfigError(f"train.validation: it leaves none of the {len(split.labels)} training examples to train on")

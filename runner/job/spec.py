@@ -1,19 +1,24 @@
 """From a declared experiment to the spec of its job."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from runner.config.declaration import Declaration
 from runner.config.job_spec import JobSpec
-from runner.graph.expansion import expand
+from runner.job.inheritance import expand_declared, inherit
 from runner.record.paths import absolute, map_paths
-
-if TYPE_CHECKING:  # It imports Hydra, which workers do not need.
-    from runner.config.declaration import Declaration
+from runner.record.stored_model import StoredModel
 
 
-def resolve_spec(declaration: "Declaration", swept: dict[str, Any] | None = None) -> JobSpec:
+def resolve_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> JobSpec:
+    """With what it takes over from the run that `weights` names, if it names one."""
+    model = StoredModel.behind(declaration.experiment.weights)
+    return own_spec(inherit(declaration, model) if model else declaration, swept)
+
+
+def own_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> JobSpec:
     """Validates every setting. Shapes, and the files that give them, are `prepare`'s."""
     experiment = declaration.experiment
-    expansion = expand(experiment.layers, declaration.sets)
+    expansion = expand_declared(declaration)
     other_launchers = {"ray", "slurm"} - {experiment.launcher}
     config = experiment.model_dump(mode="json", exclude={"layers", *other_launchers})
     config |= {"layers": expansion.resolved, "set": {}, "out": absolute(experiment.out)}

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 # How many of each kind are kept, so that memory stays flat over a long sweep.
-_CAPACITIES = {"input": 4, "input summary": 64, "weights": 2, "stack": 32, "train step": 16, "files": 64}
+_CAPACITIES = {"input": 4, "input summary": 64, "weights": 2, "model": 4, "stack": 32, "train step": 16, "files": 64}
 
 
 class JobCache:
@@ -26,6 +26,11 @@ class JobCache:
             return {"compile_ms": 0.0, "cache_hit": True}
         self._paid_for.add(compiled)
         return {"compile_ms": round(compiled.compile_ms, 3), "cache_hit": compiled.cache_hit}
+
+    def forget_files(self) -> None:
+        """Keeps compiled code alone, for a job that starts after files may have changed."""
+        for kind in self._shelves.keys() - {"stack"}:
+            del self._shelves[kind]
 
     def has(self, kind: str, key: Hashable) -> bool:
         return key in self._shelves[kind]

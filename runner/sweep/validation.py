@@ -7,11 +7,14 @@ from runner.config.job_spec import JobSpec
 from runner.config.overrides import spell_overrides
 from runner.errors import ConfigError, ShapeError, offer
 from runner.job.preparation import prepare
+from runner.job.remarks import Remark, remarks_on
 from runner.record.provenance import Entry
 from runner.record.results import measures
 from runner.runtime.job_cache import JobCache
 from runner.sweep.request import Point, Request
 from runner.sweep.search import Study
+from runner.tasks.base import validation_keys
+from runner.tasks.classification import Classification
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Plan:
     names: dict[str, None] = field(default_factory=dict)
     devices: dict[str, None] = field(default_factory=dict)
     changes: dict[str, list[str]] = field(default_factory=dict)
+    remarks: dict[Remark, None] = field(default_factory=dict)  # Each once, however many jobs it is true of.
     first: Experiment | None = None
 
     @property
@@ -44,6 +48,7 @@ class Plan:
             job = prepare(spec, cache)
         except ShapeError as error:
             return str(error)
+        self.remarks |= dict.fromkeys(remarks_on(job))
         self.files |= {(entry["source"], entry["name"]): entry for entry in job.files(cache)}
         return None
 
@@ -76,7 +81,9 @@ def _require_metric(point: Point, spec: JobSpec) -> None:
     known += ["backward_ms"] if spec.config["timing"]["backward"] else []
     train = spec.config["train"]
     known += ["loss", "grad_ratio", "train_s", "epochs"] if train["epochs"] else []
-    known += ["val_accuracy", "val_loss", "mean_val_accuracy"] if train["epochs"] and train["validation"] else []
+    if train["epochs"] and train["validation"]:
+        validated = validation_keys(Classification.metrics)
+        known += [*validated, f"mean_{validated[0]}"]
     if point.search.metric not in known:
         metric = point.search.metric
         raise ConfigError(f"sweep.search.metric: these jobs will not report {metric}; {offer(metric, known)}")

@@ -1,6 +1,7 @@
 """Epochs: steps, validation, early stopping, metrics and checkpoints."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from runner.atomic import write_atomic
 from runner.config.experiment import Experiment
-from runner.data.inputs import Input
+from runner.data.inputs import Input, Split
 from runner.errors import RunError
 from runner.formats.weights import WEIGHTS, write_tensors
 from runner.progress import Progress
@@ -18,6 +19,7 @@ from runner.record.recording import log
 from runner.runtime.job_cache import JobCache
 from runner.runtime.stack import Stack
 from runner.runtime.stacks import Stacks, infer
+from runner.tasks.base import Metric, Task, split_metrics, validation_keys
 from runner.training.batches import Batches
 from runner.training.checkpoint import Checkpoint
 from runner.training.schedule import rate_share
@@ -29,6 +31,7 @@ History = list[dict[str, Any]]
 def train(
     experiment: Experiment,
     source: Input,
+    task: Task,
     stacks: Stacks,
     inference_batch: int,
     folder: Path,
@@ -36,32 +39,33 @@ def train(
     progress: Progress,
 ) -> dict[str, Any]:
     """Trains from the folder's checkpoint, or from the start. Leaves the weights in `stacks`; returns the metrics."""
-    settings, stack, split = experiment.train, stacks.first, source.training()
-    assert split
-    batches = Batches(split, settings, experiment.seed, experiment.storage_dtype)
+    settings, stack, watched = experiment.train, stacks.first, task.metrics[0]
+    training, validation = source.training_splits(settings)
+    batches = Batches(training, task.targets(training.labels), settings, experiment.seed, experiment.storage_dtype)
     with stack.numerics():
         key = (stacks.key(stack.nodes[0].input_shape), settings.optimizer, batches.size)
         step = cache.get("train step", key, lambda: TrainStep(stack, settings.optimizer, batches.size))
         saved = Checkpoint.load(folder, step.start(stack.params, stack.state))
-        while len(saved.history) < settings.epochs and not _out_of_patience(saved.history, settings.patience):
+        while len(saved.history) < settings.epochs and not _out_of_patience(saved.history, settings.patience, watched):
             started = time.perf_counter() - (saved.history[-1]["elapsed_s"] if saved.history else 0)
             saved.carry, line = _run_epoch(experiment, step, batches, saved.carry, len(saved.history), progress)
             stacks.load({**saved.carry.params, **saved.carry.state})
-            line |= _validate(stacks.first, batches, inference_batch)
+            line |= _validate(stacks.first, task, validation, inference_batch)
             line["elapsed_s"] = round(time.perf_counter() - started, 3)
             saved.history.append(line)
-            if settings.patience and _best(saved.history) is line:
+            if settings.patience and _best(saved.history, watched) is line:
                 saved.best = stacks.weights
             saved.save(folder)
             _write_metrics(folder, saved.history)
-            log(folder, f"epoch {line['epoch']}: loss {line['loss']:.4f}, val_accuracy {line['val_accuracy']}")
+            score = f"val_{watched.name} {line[f'val_{watched.name}']}"
+            log(folder, f"epoch {line['epoch']}: loss {line['loss']:.4f}, {score}")
     _write_metrics(folder, saved.history)
     stacks.load(saved.best or {**saved.carry.params, **saved.carry.state})
     # JAX counts in 32 bits, and PyTorch in 64.
     tensors = {key: v.astype(np.int64) if v.dtype.kind == "i" else v for key, v in stacks.weights.items()}
     write_tensors(folder / WEIGHTS, tensors, {"format": "pt"})
     cost = {f"train_{key}": value for key, value in cache.compile_cost(step.compiled).items()}
-    return _summarise(saved.history, bool(settings.patience)) | cost
+    return _summarise(saved.history, task, bool(settings.patience)) | cost
 
 
 def _run_epoch(
@@ -94,40 +98,40 @@ def _run_epoch(
     return jax.tree.map(np.array, carry), line
 
 
-def _validate(stack: Stack, batches: Batches, size: int) -> dict[str, Any]:
-    if not len(indices := batches.validation):
-        return {"val_accuracy": None, "val_loss": None}
-    parts = np.split(indices, range(size, len(indices), size))
-    images = (batches.split.take(part, stack.compute.storage_dtype) for part in parts)
-    scores = np.concatenate([infer(stack, x, size).reshape(len(x), -1) for x in images])
-    labels = batches.split.labels[indices]
-    with np.errstate(invalid="ignore"):
-        losses = np.logaddexp.reduce(scores, 1) - scores[np.arange(len(scores)), labels]
-    return {"val_accuracy": float((scores.argmax(1) == labels).mean()), "val_loss": float(losses.mean())}
+def _validate(stack: Stack, task: Task, split: Split | None, size: int) -> Mapping[str, float | None]:
+    if split is None:
+        return dict.fromkeys(validation_keys(task.metrics))
+    tally = task.tally()
+    for indices in np.split(np.arange(split.count), range(size, split.count, size)):
+        outputs = infer(stack, split.take(indices, stack.compute.storage_dtype), size)
+        tally.add(outputs, task.targets(split.labels[indices]))
+    return split_metrics("val", tally)
 
 
-def _best(history: History) -> dict[str, Any]:
-    """The first epoch with the highest validation accuracy."""
-    return max(history, key=lambda line: line["val_accuracy"])
+def _best(history: History, watched: Metric) -> dict[str, Any]:
+    """The first epoch with the best score on the validation split."""
+    best = max if watched.higher_is_better else min
+    return best(history, key=lambda line: line[f"val_{watched.name}"])
 
 
-def _out_of_patience(history: History, patience: int | None) -> bool:
-    return bool(patience and history and len(history) - _best(history)["epoch"] >= patience)
+def _out_of_patience(history: History, patience: int | None, watched: Metric) -> bool:
+    return bool(patience and history and len(history) - _best(history, watched)["epoch"] >= patience)
 
 
 def _write_metrics(folder: Path, history: History) -> None:
     write_atomic(folder / METRICS, "".join(f"{strict_json(line)}\n" for line in history))
 
 
-def _summarise(history: History, keeps_best: bool) -> dict[str, Any]:
-    kept = _best(history) if keeps_best else history[-1]
+def _summarise(history: History, task: Task, keeps_best: bool) -> dict[str, Any]:
+    watched = task.metrics[0]
+    kept = _best(history, watched) if keeps_best else history[-1]
     norms = list(history[0]["grad_norm"].values())
-    accuracies = [line["val_accuracy"] for line in history]
+    scores = [line[f"val_{watched.name}"] for line in history]
     return {
         "epochs": len(history),
         "kept_epoch": kept["epoch"],
-        **{key: kept[key] for key in ("loss", "val_accuracy", "val_loss")},
-        "mean_val_accuracy": None if None in accuracies else sum(accuracies) / len(accuracies),
+        **{key: kept[key] for key in ("loss", *validation_keys(task.metrics))},
+        f"mean_val_{watched.name}": None if None in scores else sum(scores) / len(scores),
         "grad_ratio": norms[0] / norms[-1] if norms[-1] else None,
         "train_s": history[-1]["elapsed_s"],
     }

@@ -12,6 +12,7 @@ from runner.layers.base import Array
 from runner.lowering.step import Tensors
 from runner.runtime.compiler import compile_function
 from runner.runtime.stack import Stack
+from runner.tasks.classification import one_hot, training_loss
 
 
 class Carry(NamedTuple):
@@ -34,11 +35,11 @@ def _optimizer(name: str, knobs: Knobs) -> optax.GradientTransformation:
         return {key: value.ndim > 1 for key, value in params.items()}
 
     if name == "adamw":
-        return optax.adamw(knobs.lr, weight_decay=knobs.weight_decay, mask=matrices)
+        return optax.adamw(knobs.lr, knobs.momentum, weight_decay=knobs.weight_decay, mask=matrices)
     if name == "muon":
         # Scaled to Adam's size of update, so that one learning rate suits its matrices and Adam's vectors.
-        return optax.contrib.muon(knobs.lr, weight_decay=knobs.weight_decay, consistent_rms=0.2)
-    update = optax.adam(knobs.lr) if name == "adam" else optax.sgd(knobs.lr, knobs.momentum)
+        return optax.contrib.muon(knobs.lr, beta=knobs.momentum, weight_decay=knobs.weight_decay, consistent_rms=0.2)
+    update = (optax.adam if name == "adam" else optax.sgd)(knobs.lr, knobs.momentum)
     return optax.chain(optax.add_decayed_weights(knobs.weight_decay, matrices), update)
 
 
@@ -90,20 +91,15 @@ class TrainStep:
 
         Keep at most two steps under way: with dozens queued, CPU devices that exchange gradients deadlock.
         """
-        knobs = np.array(Knobs(lr, settings.weight_decay, settings.momentum, settings.label_smoothing), self._dtype)
+        knobs = np.array(Knobs(lr, settings.weight_decay, settings.beta, settings.label_smoothing), self._dtype)
         carry, measures = self.compiled.call(carry, x, labels, knobs, np.array(draw, np.uint32))
         return carry, measures
 
     def _step(self, carry: Carry, x: Array, labels: Array, packed_knobs: Array, draw: Array) -> tuple[Carry, Array]:
         knobs = Knobs(*packed_knobs)
-        classes = self._stack.nodes[-1].output_shape[-1]
-        targets = optax.smooth_labels(jax.nn.one_hot(labels, classes, dtype=self._dtype), knobs.label_smoothing)
-
-        def cross_entropy(scores: Array, targets: Array) -> Array:
-            return optax.softmax_cross_entropy(scores.reshape(len(scores), classes), targets)
-
+        targets = one_hot(labels, self._stack.nodes[-1].output_shape[-1], self._dtype, knobs.label_smoothing)
         key = jax.random.wrap_key_data(draw, impl="threefry2x32")
-        loss, state, gradients = self._stack.gradient(cross_entropy, self._batch)(*carry[:2], x, targets, key)
+        loss, state, gradients = self._stack.gradient(training_loss, self._batch)(*carry[:2], x, targets, key)
         optimizer = _optimizer(self._optimizer_name, knobs)
         updates, moments = optimizer.update(_as_matrices(gradients), carry.optimizer, _as_matrices(carry.params))
         params = {key: value + updates[key].reshape(value.shape) for key, value in carry.params.items()}
