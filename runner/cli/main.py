@@ -26,6 +26,7 @@ commands (each has --help):
   compare DIR...        settings, outputs and timings side by side
   report DIR            write report.html
   export RUN            write the stack and its weights as ONNX
+  import MODEL.onnx     write an ONNX model as a stack and an experiment
   schema                print the JSON Schema of experiment files
 
 keys:
@@ -51,6 +52,7 @@ _COMMANDS = {
     "compare": "comparing.compare_runs",
     "report": "reporting.report",
     "export": "exporting.export",
+    "import": "importing.import_model",
     "schema": "exporting.schema",
 }
 
