@@ -11,6 +11,8 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import runner
+from runner.config.composition import Library
+from runner.sweep.request import Request
 
 COLOURS = {"blue": (20, 40, 230), "green": (30, 200, 40), "red": (220, 30, 30)}
 ROWS = {"a": 0, "b": 1, "c": 2}
@@ -205,9 +207,6 @@ def test_weights_bring_their_preprocessing_and_refuse_another_stack(run, weights
     ],
 )
 def test_only_a_difference_that_was_asked_for_passes(run, overrides, unasked):
-    from runner.config.composition import Library
-    from runner.sweep.request import Request
-
     request = Request([f"weights={run}", *overrides], Library(), base=NET)
     with (
         pytest.raises(runner.ConfigError, match=f"trained: {unasked} is [^,]*run\\.")
@@ -215,6 +214,12 @@ def test_only_a_difference_that_was_asked_for_passes(run, overrides, unasked):
         else contextlib.nullcontext()
     ):
         assert request.single().config["input"]["mean"] == [0.3]
+
+
+def test_an_override_that_the_stack_needs_hides_no_other_difference(run):
+    too_wide = [LAYERS[0] | {"size": 9}, *LAYERS[1:]]
+    with pytest.raises(runner.ConfigError, match=r"trained: activation1\.fn is relu here and tanh in the run\."):
+        runner.run(NET | {"layers": too_wide}, [f"weights={run}", "set.conv.size=1", "set.pool.kind=avg"])
 
 
 def test_preprocessing_in_a_file_must_agree_and_typed_preprocessing_wins(run):

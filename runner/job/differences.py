@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from runner.errors import ConfigError, ShapeError
+from runner.errors import ConfigError
 from runner.graph.expansion import Expansion, expand
 from runner.graph.nodes import Node, infer_shapes
 from runner.layers.registry import is_import_path
@@ -18,16 +18,13 @@ Sets = Sequence[Mapping[str, Any]]
 
 
 def stack_differences(model: StoredModel, stack: Expansion, trained_sets: Sets = ()) -> Differences:
-    """Of `stack` from the model's, with `trained_sets` applied to that."""
-    links, shape = stack.links, tuple(model.origin.facts["input_shape"] or ())
+    """Of `stack` from the model's, with `trained_sets` applied to that. Raises ShapeError if its input does not fit."""
     # The folder must not run code that this stack does not name itself.
-    if unnamed := set(_import_paths(model.experiment.layers)) - set(_import_paths(stack.resolved)):
-        return {kind: f"the run has a layer of type {kind}" for kind in sorted(unnamed)}
+    unnamed = set(_import_paths(model.experiment.layers)) - set(_import_paths(stack.resolved))
+    refuse_differences(model, {kind: f"the run has a layer of type {kind}" for kind in sorted(unnamed)})
+    shape = tuple(model.origin.facts["input_shape"] or ())
     trained = infer_shapes(expand(model.experiment.layers, trained_sets).links, shape)
-    try:
-        ours = {node.name: _settings(node) for node in infer_shapes(links, shape)}
-    except ShapeError as error:
-        return {"input": f"the run's input does not fit it ({error})"}
+    ours = {node.name: _settings(node) for node in infer_shapes(stack.links, shape)}
     theirs = {node.name: _settings(node) for node in trained}
     found = {name: f"the run has a layer {name}" for name in theirs if name not in ours}
     found |= {name: f"the run has no layer {name}" for name in ours if name not in theirs}

@@ -116,7 +116,7 @@ def _raw_range(fitted: Fitted) -> tuple[float, float]:
     batch = next(fitted.input.batches(max(_SAMPLED_VALUES // math.prod(fitted.input.shapes[0]), 1), np.float32))
     values = raw_values(batch.values, fitted.settings)
     values = values[np.isfinite(values)]
-    return float(values.min(initial=0)), float(values.max(initial=0))
+    return (float(values.min()), float(values.max())) if values.size else (0, 0)
 
 
 def _white(fitted: Fitted, facts: ModelFacts) -> int:

@@ -9,7 +9,7 @@ from runner.config.declaration import Declaration
 from runner.config.input import InputSpec
 from runner.config.interpolation import literal
 from runner.config.overrides import Override
-from runner.errors import ConfigError
+from runner.errors import ConfigError, ShapeError
 from runner.graph.expansion import Expansion, expand
 from runner.job.differences import Differences, difference, refuse_differences, stack_differences
 from runner.record.stored_model import PREPROCESSING, StoredModel
@@ -40,7 +40,11 @@ def _differences(declaration: Declaration, model: StoredModel) -> Differences:
 
 def _unasked(declaration: Declaration, model: StoredModel) -> Differences:
     """A difference was asked for if it goes away without the command's overrides, or once the run has them too."""
-    if not (found := _differences(declaration, model)):
+    try:
+        found = _differences(declaration, model)
+    except ShapeError:  # `prepare` refuses it, and in a sweep that fails this job alone.
+        return {}
+    if not found:
         return {}
     for overrides in ([], list(_as_in_the_run(declaration, model))):
         with suppress(ConfigError):  # The files may not make a stack without the overrides.

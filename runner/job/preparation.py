@@ -1,6 +1,7 @@
 """From a spec to a job: its input opened, every shape inferred and its weights checked, without JAX."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from runner.config.experiment import Experiment
 from runner.config.job_spec import JobSpec
 from runner.data.inputs import Input
 from runner.data.summary import DataSummary
-from runner.errors import ShapeError, dims
+from runner.errors import ConfigError, ShapeError, dims
 from runner.formats.weights import LoadReport, fitting_weights, locate_weights, read_weights
 from runner.graph.expansion import expand
 from runner.graph.nodes import Node, declared_weights, infer_shapes
@@ -70,7 +71,8 @@ def prepare(spec: JobSpec, cache: JobCache) -> Job:
     model = cache.get("model", name, lambda: StoredModel.behind(name))
     job = prepare_from(model.origin if model else None, spec, cache)
     if model and not job.experiment.weights_strict:
-        job.differences = list(stack_differences(model, expand(job.experiment.layers)).values())
+        with suppress(ConfigError):  # The stacks are too unlike to compare.
+            job.differences = list(stack_differences(model, expand(job.experiment.layers)).values())
     return job
 
 
