@@ -142,6 +142,28 @@ def test_loose_pictures_beside_folders():
     assert sum(decided("d").sizes.values()) == 20 and "and 5 more" in decided("d").notes
 
 
+def test_results_of_earlier_runs_are_not_pictures_to_read():
+    make({"": 1, "runs/{first,second}/images": 4})
+    for run, name in itertools.product(("first", "second"), ("config.yaml", "result.json")):
+        Path("d/runs", run, name).touch()
+    assert (opened("d").count, opened("d").describe(None)) == (1, {"notes": []})
+
+
+@pytest.mark.parametrize("beside", [{"figures": 2}, {"test": 30}])
+def test_wrapper_beside_other_pictures(beside):
+    make({"photos/{a,b}": 10, **beside})
+    with pytest.raises(ConfigError, match=r"make d.photos the source"):
+        opened("d")
+    assert opened("d/photos").classes == ["a", "b"]
+
+
+@pytest.mark.parametrize(("name", "row"), [("labels", "{}.png,0.5"), ("sizes", "{}.png,16"), ("metadata", "{}.png")])
+def test_other_tables_beside_pictures_are_not_labels(name, row):
+    make({"": 2})
+    write_table(f"d/{name}.csv", "file,value", row.format(0), row.format(1))
+    assert opened("d").labels is None
+
+
 def test_link_to_a_folder_above_is_not_followed():
     make({"{a,b}": 2})
     Path("d/a/up").symlink_to("..")
@@ -294,6 +316,9 @@ def test_unread_picture_in_a_class_folder():
     make({"{a,b}": 1})
     Path("d/a/raw.NEF").write_bytes(b"from a camera")
     assert "a/raw.NEF" in opened("d").describe(None)["notes"][0]
+    Path("d/c").mkdir()
+    Path("d/c/scan.dcm").write_bytes(b"from a scanner")
+    assert "c/scan.dcm" in opened("d").describe(None)["notes"][0]
     Path("d/a/x.heic").write_bytes(b"from a phone")
     with pytest.raises(ConfigError, match=r"x\.heic.*convert it to PNG or JPEG, or remove it"):
         opened("d")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer, ValidationInfo, field_validator, model_validator
 
+from runner.config.arithmetic import evaluated
 from runner.config.matrix import parse_matrix
 from runner.config.spec import Count, Number, Spec, normal_name, one_of
 from runner.errors import brief
@@ -72,16 +73,14 @@ def _read_splits(value: Any) -> Any:
 
 Source = Annotated[Any, BeforeValidator(_read_source), PlainSerializer(_as_json, when_used="json")]
 _Positive = Annotated[Number, Field(gt=0)]
+_Shape = Annotated[tuple[Count, ...], Field(min_length=1, max_length=5), BeforeValidator(_as_list, int | list[int])]
 _Means = Annotated[tuple[Number, ...], Field(min_length=1), BeforeValidator(_as_list, float | list[float])]
 _Deviations = Annotated[tuple[_Positive, ...], Field(min_length=1), BeforeValidator(_as_list, float | list[float])]
 
 
 class InputSpec(Spec):
     source: Source
-    shape: (
-        Annotated[tuple[Count, ...], Field(min_length=1, max_length=5), BeforeValidator(_as_list, int | list[int])]
-        | None
-    ) = None
+    shape: _Shape | None = None
     layout: Annotated[Layout, one_of(Layout)] | None = None
     key: str | None = None  # The array to take from an npz file that holds several.
     header: bool | None = None  # Whether a table's first row names its columns, where that cannot be told.
@@ -105,7 +104,8 @@ class InputSpec(Spec):
     def _one_for_each_axis(cls, value: Any, info: ValidationInfo) -> Any:
         if value is None:
             return None
-        axes, numbers = spatial_axes(info.data.get("layout")), _as_list(value)
+        axes = spatial_axes(info.data.get("layout"))
+        numbers = [int(n) if isinstance(n, str) and n.isdecimal() else n for n in evaluated(_as_list(value))]
         alone = {"resize": "the short side in pixels, or ", "crop": "n, or ", "shift": ""}[str(info.field_name)]
         is_whole = all(isinstance(n, Real) and not isinstance(n, bool) and float(n).is_integer() for n in numbers)
         fits = len(numbers) == len(axes) or (alone and len(numbers) == 1)

@@ -1,24 +1,33 @@
 """What a folder of pictures is: plain pictures, class folders, or splits of them."""
 
 import statistics
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from runner.config.input import InputSpec
 from runner.data.dataset import Dataset
 from runner.data.file_tables import find_labels
+from runner.data.folder_shapes import (
+    AS_CLASSES,
+    classes_have_splits,
+    has_named_folders,
+    has_splits,
+    names_no_class,
+    picture_count,
+    require_copy,
+    require_distinct_contents,
+    require_no_wrapper,
+    subfolder_keys,
+)
 from runner.data.folders import Folder
 from runner.data.labels import Classes, name_key
 from runner.data.notes import Notes, some_of
 from runner.data.picture_sets import Listing, labelled_pictures, plain_pictures
-from runner.data.splits import choose_splits, guess_splits, plain_role_of, role_of, splits_setting
+from runner.data.splits import choose_splits, plain_role_of, role_of
 from runner.errors import ConfigError
 
-_NO_CLASS_NAMES = ("images", "image", "imgs", "img", "data", "unknown", "unlabelled", "unlabeled")
 _ALSO_CLASSES = ("train", "valid")  # Beside bus and car, or beside invalid.
 _MOST_STRAYS = 5
-_AS_CLASSES = "if these folders are the classes, set input.splits=false"
 
 
 @dataclass
@@ -31,9 +40,10 @@ class FolderReader:
     def read(self, root: Folder) -> Dataset:
         named = [*(self.classes or ()), *(name.removesuffix("/") for name in (self.spec.splits or {}).values())]
         folder = self._unwrap(root, set(map(name_key, named)), self.wants_labels)
-        if self._has_splits(folder):
+        is_sorted = not self._is_loose(folder, self.wants_labels)
+        if self.spec.splits or (is_sorted and self.spec.splits is None and has_splits(folder)):
             return self._choose(folder, self._split_folders(folder))
-        if not self._is_loose(folder, self.wants_labels) and self._classes_have_splits(folder):
+        if is_sorted and self.spec.splits is None and classes_have_splits(folder):
             return self._choose(folder, self._splits_in_classes(folder))
         if listing := self._listing(folder, self.wants_labels):
             return labelled_pictures({"train": listing}, self.spec, self.classes, self.notes)
@@ -49,8 +59,8 @@ class FolderReader:
         if len(folder.subfolders) != 1 or self._is_loose(folder, wants_labels):
             return folder
         [only] = folder.subfolders
-        is_class = self._is_loose(only, wants_labels) or not _has_named_folders(only)
-        if name_key(only.name) in known or (is_class and not _names_no_class(only)):
+        is_class = self._is_loose(only, wants_labels) or not has_named_folders(only)
+        if name_key(only.name) in known or (is_class and not names_no_class(only)):
             return folder
         self._pass_over_strays(folder)
         return self._unwrap(only, known, wants_labels)
@@ -66,19 +76,7 @@ class FolderReader:
             classes = classes[0].subfolders
         if wants_labels or not classes:
             return not classes
-        return len(folder.pictures) >= statistics.median(map(_size, classes))
-
-    def _has_splits(self, folder: Folder) -> bool:
-        """A name alone does not tell: train and test_tube are classes in well-known datasets."""
-        if self.spec.splits is not None:
-            return bool(self.spec.splits)
-        named = [each for each in folder.subfolders if role_of(each.name)]
-        many = 2 * len(named) >= len(folder.subfolders)
-        sure = [each for each in named if many or plain_role_of(each.name)]
-        if any(role_of(each.name) == "train" and _has_named_folders(each) for each in sure):
-            return True
-        roles = {role_of(each.name) for each in sure}
-        return len(roles) > 1 and not self._is_loose(folder, self.wants_labels)
+        return len(folder.pictures) >= statistics.median(map(picture_count, classes))
 
     def _split_folders(self, folder: Folder) -> dict[str, Listing | None]:
         """The labelled pictures of each subfolder that may be a split, by its name."""
@@ -88,17 +86,12 @@ class FolderReader:
         for each in sorted(folder.subfolders, key=lambda each: role_of(each.name) != "train"):
             inner = self._unwrap(each, known, wants_labels=True)
             is_named = each.name.casefold() in given or role_of(each.name)
-            if is_named or not known.isdisjoint(_subfolder_keys(inner)):
+            if is_named or not known.isdisjoint(subfolder_keys(inner)):
                 splits[f"{each.name}/"] = listing = self._listing(inner, True, known, each)
                 known |= set(map(name_key, set(listing.labels.values()))) if listing else set()
             else:
                 self.notes.pass_over(each.shown, "not a split; input.splits chooses them")
         return splits
-
-    def _classes_have_splits(self, folder: Folder) -> bool:
-        """As in cats/train and cats/test."""
-        roles = [{plain_role_of(inner.name) for inner in each.subfolders} - {None} for each in folder.subfolders]
-        return self.spec.splits is None and all("train" in found and len(found) > 1 for found in roles)
 
     def _splits_in_classes(self, folder: Folder) -> dict[str, Listing | None]:
         splits: dict[str, Listing] = {}
@@ -117,7 +110,7 @@ class FolderReader:
         if splits and not labelled:
             raise ConfigError(
                 f"no class folders or table of labels were found for {some_of(list(splits))}; sort the pictures into a "
-                f"folder for each class, or run without labels on {folder.path / list(splits)[-1]}; {_AS_CLASSES}"
+                f"folder for each class, or run without labels on {folder.path / list(splits)[-1]}; {AS_CLASSES}"
             )
         sizes = {name: len(listing.labels) if listing else None for name, listing in splits.items()}
         chosen = choose_splits(sizes, self.spec, self.notes)
@@ -128,82 +121,33 @@ class FolderReader:
         self, folder: Folder, wants_labels: bool, known: Collection[str] = (), split: Folder | None = None
     ) -> Listing | None:
         """The pictures with their labels, from class folders or else a table. None if there are no labels."""
-        if self._is_loose(folder, wants_labels) and _subfolder_keys(folder).isdisjoint(known):
-            return find_labels(folder, split, self.spec, self.notes)
+        if self._is_loose(folder, wants_labels) and subfolder_keys(folder).isdisjoint(known):
+            return find_labels(folder, split, self.spec, self.notes, in_any_table=wants_labels)
         self._pass_over_strays(folder)
         classes = self._class_folders(folder, may_be_splits=split is None)
         labels = {path: each.name for each in classes for path in each.pictures_below(self.notes)}
         return Listing(folder.shown or "all", labels)
 
     def _class_folders(self, folder: Folder, *, may_be_splits: bool) -> list[Folder]:
-        classes, keys = [], _subfolder_keys(folder)
+        classes, keys = [], subfolder_keys(folder)
         for each in folder.subfolders:
             if self.spec.splits is False or each.name in (self.classes or ()):
                 classes.append(each)
-            elif len(_subfolder_keys(each) & keys) > 1:
-                _require_copy(each, folder)
+            elif len(subfolder_keys(each) & keys) > 1:
+                require_copy(each, folder)
                 self.notes.pass_over(each.shown, "a copy of the folders beside it")
             elif (
                 may_be_splits and len(keys) > 2 and plain_role_of(each.name) and each.name.lower() not in _ALSO_CLASSES
             ):
-                self.notes.pass_over(each.shown, f"a split without labels; {_AS_CLASSES}")
+                self.notes.pass_over(each.shown, f"a split without labels; {AS_CLASSES}")
             else:
                 classes.append(each)
         if may_be_splits and self.spec.splits is None and not self.classes:
-            _require_distinct_contents(classes)
+            require_distinct_contents(classes)
+            require_no_wrapper(classes)
         return classes
 
     def _pass_over_strays(self, folder: Folder) -> None:
         for path in folder.pictures:
             reason = "in no class folder; a glob such as 'FOLDER/*' takes the loose pictures alone"
             self.notes.pass_over(folder.shown + path.name, reason)
-
-
-def _names_no_class(folder: Folder) -> bool:
-    repeats_parent = folder.parent is not None and folder.name.lower() == folder.parent.name.lower()
-    return bool(folder.name.lower() in _NO_CLASS_NAMES or plain_role_of(folder.name) or repeats_parent)
-
-
-def _has_named_folders(folder: Folder) -> bool:
-    return len(folder.subfolders) > 1 or any(
-        not _names_no_class(each) or _has_named_folders(each) for each in folder.subfolders
-    )
-
-
-def _size(folder: Folder) -> int:
-    return sum(len(inner.pictures) for inner in folder.walk())
-
-
-def _subfolder_keys(folder: Folder) -> set[str]:
-    return {name_key(each.name) for each in folder.subfolders}
-
-
-def _require_copy(inner: Folder, folder: Folder) -> None:
-    """`inner` has class folders named like those beside it, as when an archive holds its dataset twice."""
-    for path in inner.pictures_below(Notes()):
-        twin = folder.path / path.relative_to(inner.path)
-        if plain_role_of(inner.name) or not twin.is_file() or twin.stat().st_size != path.stat().st_size:
-            raise ConfigError(
-                f"{inner.shown} holds class folders like those beside it, and is not a copy of them; "
-                f"if it is a split, move the others into {'test/' if role_of(inner.name) == 'train' else 'train/'}; "
-                f"{_AS_CLASSES}"
-            )
-
-
-def _require_distinct_contents(classes: list[Folder]) -> None:
-    """Folders that each hold the same subfolders may be splits or versions of a dataset, and not its classes."""
-    contents = {}
-    for each in sorted(classes, key=_size, reverse=True):
-        inner = each
-        while len(inner.subfolders) == 1:
-            [inner] = inner.subfolders
-        contents[each.name] = frozenset(_subfolder_keys(inner))
-    for shared, count in Counter(filter(None, contents.values())).most_common(1):
-        if count > 1 and 2 * count > len(classes):
-            alike = [name for name in contents if contents[name] == shared]
-            raise ConfigError(
-                f"{some_of(alike)} each hold the folders {some_of(sorted(shared))}; "
-                "either level may be the classes: "
-                f"for the inner ones, name the splits as in {splits_setting(guess_splits(alike))}, or make one folder "
-                "the source; for the outer ones, set input.splits=false"
-            )

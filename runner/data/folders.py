@@ -50,7 +50,9 @@ class Folder:
 
     @cached_property
     def children(self) -> list["Folder"]:
-        return [Folder(self.path / entry.name, self._classes, self) for entry in self._entries if entry.is_dir()]
+        """Without the folders of runs, whose pictures are results."""
+        children = (Folder(self.path / entry.name, self._classes, self) for entry in self._entries if entry.is_dir())
+        return [child for child in children if not child._is_run()]
 
     @cached_property
     def pictures(self) -> list[Path]:
@@ -78,6 +80,13 @@ class Folder:
         _pictures_among(self.files, notes, self.shown)
         for child, reason in self._clutter.items():
             notes.pass_over(child.shown, reason)
+        for child in self.children:
+            if child.is_followed and not child._has_pictures:
+                child.note_clutter(notes)
+
+    def _is_run(self) -> bool:
+        names = {entry.name for entry in self._entries} if self.is_followed else set()
+        return "jobs.jsonl" in names or {"config.yaml", "result.json"} <= names
 
     @cached_property
     def _entries(self) -> list[os.DirEntry[str]]:

@@ -34,7 +34,8 @@ def given_classes(classes: Classes) -> tuple[Classes, list[Path]]:
 
 def name_key(name: str) -> str:
     """Equal for spellings of one name: Sea_Lion and sea lion, 00007 and 7."""
-    return re.sub(r"^0+(?=\d+$)", "", re.sub(r"[-_]", " ", _tidy(name).casefold()))
+    plain = unicodedata.normalize("NFKC", _tidy(name)).casefold()
+    return re.sub(r"^0+(?=\d+$)|(?<=\w)\.$", "", re.sub(r"[-_]", " ", plain))
 
 
 def has_labels(labels: np.ndarray) -> bool:
