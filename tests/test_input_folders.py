@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from commands import QUICK, cli, folder_of, record_of, refusal, write_config
 from input_helpers import all_values, decided, noise, opened, save_image
 
 from runner.errors import ConfigError
@@ -187,7 +188,7 @@ def test_identical_files_are_counted():
     shutil.copy("d/train/b/1.png", "d/test/a/other.png")
     found = decided("d", validation=0)
     assert (found.identical, found.sizes["test"]) == (2, 8)
-    assert "again.png" in found.notes
+    assert re.search(r"repeat another: 2, such as .*(again|other)\.png", found.notes)
 
 
 @pytest.mark.parametrize("names", ["learn,holdout", "train,holdout", "2019 fit,check"])
@@ -199,6 +200,16 @@ def test_advice_on_splits_with_unknown_names(names):
     found = decided("d", validation=0, **advised(str(refusal.value)))
     assert (found.classes, found.sizes) == (["a", "b"], {"train": 20, "test": 6})
     assert opened("d", splits=False).classes == sorted([first, second])
+
+
+def test_advice_works_on_the_command_line_and_the_run_repeats():
+    make({"2019 fit/{a,b}": 4, "check/{a,b}": 1})
+    write_config("experiment/pets", {"input": {"source": "d"}, "layers": [{"type": "flatten"}]})
+    [override] = shlex.split(re.search(r"'input\.splits=.*?}'", refusal("+experiment=pets"))[0])
+    run = folder_of(cli("+experiment=pets", override, *QUICK))
+    assert record_of(run)["output"]["shape"][0] == 2
+    shutil.rmtree("d")
+    cli("rerun", run)
 
 
 def test_two_splits_for_one_role():

@@ -152,6 +152,11 @@ def test_spoilt_numbers_are_not_text(cells):
         opened(save_table(["a", "b"], [cells[0], 1], [cells[1], 2]))
 
 
+@pytest.mark.parametrize("heading", [["Pixels of cat.png"], ["a.png", "b.png"]])
+def test_heading_that_names_a_picture(heading):
+    assert read(save_table(heading, [1, 2], [3, 4]))[0, ..., 0].tolist() == [[1, 2], [3, 4]]
+
+
 def test_skip_columns_replaces_the_choice():
     table = save_table(["id", "a", "b"], [1, 2, 3], [4, 5, 6])
     assert read(table, skip_columns=[])[0, ..., 0].tolist() == [[1, 2, 3], [4, 5, 6]]

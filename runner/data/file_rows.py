@@ -31,8 +31,11 @@ def read_entries(
     spaces = "," if all(is_picture(line.strip(' \t"')) for line in sample) else " "
     delimiter = max((*"\t;|,", spaces), key=lambda mark: _regularity(sample, mark))
     tail = list(split_rows(sample, delimiter))
-    column = next((i for row in tail for i, cell in enumerate(row.cells) if is_picture(cell.strip())), None)
-    if not tail or (column is None and len(tail[-1].cells) > 3):
+    places = [[i for i, cell in enumerate(row.cells) if is_picture(cell.strip())] for row in tail]
+    # The title or header of a table of numbers may name a picture too. The last row is first here.
+    is_list = places and (places[0] or 2 * sum(map(bool, places)) > len(places))
+    column = next(filter(None, places))[0] if is_list else None
+    if not tail or (column is None and len(tail[0].cells) > 3):
         return []
     rows = (Row(row.line, list(map(str.strip, row.cells)), row.width) for row in split_rows(lines, delimiter))
     header, first = list[str](), next(rows)

@@ -15,6 +15,7 @@ from runner.data.cells import read_lines
 from runner.data.dataset import Dataset
 from runner.data.file_rows import Entry, read_entries
 from runner.data.folders import Folder, is_picture, pictures_matching
+from runner.data.guards import reading
 from runner.data.labels import Classes, has_labels, number_labels
 from runner.data.notes import Notes
 from runner.data.picture_sets import Listing, labelled_pictures, plain_pictures
@@ -66,7 +67,7 @@ def find_labels(
     """Labels for the folder's loose pictures, from a table in or above it that lists them all."""
     for table in _tables_near(folder, split):
         if in_any_table or _LABELS_FILE.search(table.stem):
-            with suppress(ConfigError, OSError):  # Any kind of table may lie beside pictures.
+            with suppress(ConfigError), reading(table, "a table"):  # Any kind of table may lie beside pictures.
                 labels = _labels_in(table, folder.pictures, split, spec)
                 if labels and (missing := next((path for path in folder.pictures if path not in labels), None)):
                     notes.pass_over(table.name, f"it has no single label for {missing.name}; it can be the source")

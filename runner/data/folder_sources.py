@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from runner.config.input import InputSpec
+from runner.config.input import InputSpec, spatial_axes
 from runner.data.dataset import Dataset
 from runner.data.file_tables import find_labels
 from runner.data.folder_shapes import (
@@ -144,7 +144,8 @@ class FolderReader:
                 classes.append(each)
         if may_be_splits and self.spec.splits is None and not self.classes:
             require_distinct_contents(classes)
-            require_no_wrapper(classes)
+            if spatial_axes(self.spec.layout) != "dhw":  # There, a class may well hold a folder for each scan.
+                require_no_wrapper(classes)
         return classes
 
     def _pass_over_strays(self, folder: Folder) -> None:
