@@ -12,6 +12,10 @@ class ShapeError(ConfigError):
     """Valid settings whose shapes do not fit together. In a sweep, only that job fails."""
 
 
+class ShortageError(ShapeError):
+    """A job that needs more memory or disk than is free just now. `resume` tries it again."""
+
+
 class RunError(RuntimeError):
     """A run that started and went wrong, such as a failed check. The command line exits 1."""
 

@@ -1,11 +1,12 @@
 """How much memory is free, and refusing work that needs more."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from runner import limits
-from runner.errors import ShapeError
+from runner.errors import ShortageError
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
@@ -30,6 +31,15 @@ def free_memory() -> int:
     return max(int(min(room)), 0)
 
 
-def require_memory(size: int, purpose: str, advice: str) -> None:
+def require_memory(size: int, purpose: str, advice: str | Callable[[int], str]) -> None:
+    """`advice` may be a function of the bytes that are free."""
     if size > limits.UNCHECKED_BYTES and size > (free := free_memory()):
-        raise ShapeError(f"{purpose} needs about {in_units(size)} of memory, and {in_units(free)} is free; {advice}")
+        remedy = advice(free) if callable(advice) else advice
+        raise ShortageError(f"{purpose} needs about {in_units(size)} of memory, and {in_units(free)} is free; {remedy}")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA raises one type for everything, and tells this cause by its words."""
+    if type(error).__name__ == "JaxRuntimeError":
+        return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    return isinstance(error, MemoryError)

@@ -22,6 +22,28 @@ class Faulty(Layer):
         return x + 1 if self.fault == "wrong" and x.dtype == "float32" else x
 
 
+class Dimmed(Layer):
+    """Off by `share` in float32, in the cells that are smaller than `below`."""
+
+    share: float
+    below: float
+
+    def apply(self, x, scope):
+        return x * (1 - self.share * (abs(x) < self.below)) if x.dtype == "float32" else x
+
+
+class Scaled(Layer):
+    """Multiplies by the number in a file."""
+
+    file: str
+
+    def files(self):
+        return [Path(self.file)]
+
+    def apply(self, x, scope):
+        return x * float(Path(self.file).read_text())
+
+
 class Gate(Layer):
     """Waits, when `closed`, until the file `open` exists; and says so in the file `waiting`."""
 

@@ -123,5 +123,46 @@ def test_compare_pairs_two_sweeps_job_by_job():
     assert list(rows[0])[:3] == ["run", "set.pool.kind", "status"]
 
 
+def test_batch_sizes_are_compared_by_time_per_example_and_unsaved_outputs_are_not_judged():
+    config = {"input": {"source": "random", "shape": [8, 6, 6, 1]}, "layers": [{"type": "dense", "units": 2}]}
+    sweep = runner.run(config, ["input.batch_size=2,8", *QUICK], multirun=True).dir
+    small, large = with_times(sweep / "0", 1, 1), with_times(sweep / "1", 2, 2)
+    record = record_of(large)
+    record["output"]["sha256"] = "0" * 64  # As another rounding gives.
+    (large / "result.json").write_text(json.dumps(record))
+    row = compared(small, large, "--fail-on", "slower")[1]
+    assert [row[key] for key in ("time", "time_ratio", "ms_per_example")] == ["faster", "0.5", "0.25"]
+    assert row["output"] == "cannot tell"
+    assert "save.output=true" in cli("compare", sweep, "--fail-on", "differs", code=1).stdout
+
+
+def test_statistics_can_show_that_unsaved_outputs_differ():
+    sweep = runner.run("pooling", ["set.pool.kind=max,avg", *QUICK], multirun=True).dir
+    assert compared(sweep)[1]["output"] == "differs"
+
+
+def test_an_outlier_does_not_hide_a_changed_activation():
+    x = np.random.default_rng(0).standard_normal((64, 64))
+    x[9, 9] = 1e6
+    folder = runner.run({"input": {"source": x}, "layers": [{"type": "activation", "fn": "relu"}]}, QUICK).dir
+    done = cli("rerun", folder, "+set.activation.fn=abs", code=1)
+    assert "rerun     differs" in done.stdout
+    assert compared(folder, folder_of(done), "--fail-on", "differs", code=1)[1]["output"] == "differs"
+
+
+def test_a_custom_layers_relative_file_is_checked_from_any_folder():
+    Path("factor.txt").write_text("2")
+    config = {"input": {"source": [[1, 2]]}, "layers": [{"type": "faulty_layers.Scaled", "file": "factor.txt"}]}
+    folder = runner.run(config, QUICK).dir
+    Path("elsewhere").mkdir()
+    assert "not a file" in refusal("rerun", folder, "--allow-import", cwd="elsewhere")
+    Path("elsewhere/factor.txt").write_text("3")
+    assert "factor.txt has changed" in refusal("rerun", folder, "--allow-import", cwd="elsewhere")
+    record = record_of(folder)
+    record["files"][0]["source"] = record["files"][0]["path"]  # As the first release wrote it.
+    (folder / "result.json").write_text(json.dumps(record))
+    assert "factor.txt has changed" in refusal("rerun", folder, "--allow-import", cwd="elsewhere")
+
+
 def test_a_timing_without_an_interval_gets_no_verdict():
-    assert timing_verdict({"ci95_low_ms": None}, {"ci95_low_ms": 1, "ci95_high_ms": 2}, 0.1) == "too few samples"
+    assert timing_verdict({"ci95_ms": None}, {"ci95_ms": [1, 2]}, 0.1) == "too few samples"

@@ -75,7 +75,7 @@ def test_a_sweeps_tables_and_a_job_that_does_not_fit():
     assert [float(fits[f"output_mean_{end}"]) for end in ("low", "high")] == pytest.approx(interval)
     assert [(row["n"], row["failures"]) for row in (fits, misfits)] == [("3", "0"), ("0", "3")]
     loaded = runner.load_results(folder)
-    assert [(row["seed"], row["pool1.size"]) for row in loaded][2:4] == [(2, [2, 2]), (0, [7, 7])]
+    assert [(row["seed"], row["pool1.size"]) for row in loaded][2:4] == [(2, 2), (0, 7)]
 
 
 def test_jobs_that_share_compiled_code_get_their_own_weights():

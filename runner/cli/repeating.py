@@ -12,12 +12,15 @@ from runner.config.overrides import Override, parse_override
 from runner.errors import ConfigError
 from runner.job.single import Run
 from runner.job.stored import match_recorded_cpu, stored_job, unfinished_job
+from runner.job.verdict import output_verdict
 from runner.layers.registry import imports_allowed
-from runner.record.comparison import output_verdict
-from runner.record.record import Record, read_record
+from runner.record.continuity import set_results_aside
+from runner.record.damage import warn
+from runner.record.integrity import damaged_files
+from runner.record.record import Record, read_record, record_or_damage
 from runner.record.saved_output import is_intact, output_files
 from runner.record.sweep_folder import is_sweep
-from runner.record.wording import shown
+from runner.record.wording import plain_setting, shown
 from runner.runtime.job_cache import JobCache
 
 _LAUNCH_KEYS = ("launcher", "workers", "ray", "slurm")
@@ -45,20 +48,12 @@ def rerun(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         return 0
     files = output_files(original, job.input.names)
     is_tampered = bool(files) and not is_intact(files, recorded)
-    verdict, gap = output_verdict(folder, record, original, recorded)
     if is_tampered:
         show(labelled("tampered", f"the output saved in {original} does not match the SHA-256 in its record"))
-        verdict, gap = ("identical", None) if verdict == "identical" else ("differs", None)
-    show(labelled("rerun", verdict + _how_far(verdict, gap)))
-    return int(is_tampered or verdict == "differs")
-
-
-def _how_far(verdict: str, gap: float | None) -> str:
-    if verdict == "identical":
-        return " to the record"
-    if gap is None:
-        return " from the record; there is no saved output to tell by how much"
-    return ": in shape, or in NaN" if gap == float("inf") else f": the largest gap is {gap:.2g} of the largest value"
+    with imports_allowed(options.allow_import):
+        verdict = output_verdict((folder, record), (original, recorded), cache)
+    show(labelled("rerun", f"{verdict.word}: {verdict.reason}" if verdict.reason else f"{verdict.word} to the record"))
+    return int(is_tampered or verdict.word not in ("identical", "close"))
 
 
 def _changes(before: Record, after: Record) -> Iterator[str]:
@@ -66,7 +61,8 @@ def _changes(before: Record, after: Record) -> Iterator[str]:
     same_files = [entry["source"] for entry in after["files"]] if _hashes(before) == _hashes(after) else []
     for prefix, old, new in (("", before["settings"], after["settings"]), ("env.", before["env"] or {}, after["env"])):
         for key in dict.fromkeys([*old, *new] if old else []):
-            if old.get(key) != new.get(key) and new.get(key) not in same_files and (prefix or key not in _LAUNCH_KEYS):
+            is_same = plain_setting(key, old.get(key)) == plain_setting(key, new.get(key))
+            if not is_same and new.get(key) not in same_files and (prefix or key not in _LAUNCH_KEYS):
                 yield labelled(
                     "changed", f"{prefix}{key}: {shown(old.get(key)) or 'none'} -> {shown(new.get(key)) or 'none'}"
                 )
@@ -91,13 +87,25 @@ def resume(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     with imports_allowed(options.allow_import):
         if is_sweep(folder):
             return carry_out_sweep(lambda sweep: sweep.resume(folder, overrides))
-        record, cache = read_record(folder), JobCache()
-        if record["status"] == "completed":
-            show("nothing to resume: the run is completed")
-        else:
-            carry_out(Run(unfinished_job(folder, record, cache), cache, folder), match_recorded_cpu(record))
+        _resume_run(folder)
     show_folder(folder)
     return 0
+
+
+def _resume_run(folder: Path) -> None:
+    record, cache = record_or_damage(folder), JobCache()
+    damage = damaged_files(folder, record)
+    if record["status"] == "completed" and not damage:
+        show("nothing to resume: the run is completed")
+        return
+    if record["status"] == "damaged" and is_sweep(folder.parent):
+        raise ConfigError(f"{record['error']}; resume its sweep, {folder.parent}")
+    job = unfinished_job(folder, record, cache)
+    for message in damage:
+        warn(f"{message}; it will be made again")
+    if record["status"] == "damaged":
+        set_results_aside(folder)
+    carry_out(Run(job, cache, folder), match_recorded_cpu(record))
 
 
 def _is_about_launching(override: Override) -> bool:

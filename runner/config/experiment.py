@@ -1,5 +1,6 @@
 """An experiment: every top-level key, with its default."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from runner.config.compute import Compute
 from runner.config.input import InputSpec
-from runner.config.spec import Count, MayBeOff, Spec, Whole, one_of
+from runner.config.spec import Count, MayBeOff, Number, Spec, Whole, one_of
 from runner.config.sweep import Ray, Slurm, Sweep
 from runner.config.training import Train
 from runner.errors import brief
@@ -30,6 +31,13 @@ def _read_switch(value: Any) -> Any:
     return value
 
 
+def _read_range(value: Any) -> Any:
+    is_pair = isinstance(value, list | tuple) and len(value) == 2 and all(type(end) in (int, float) for end in value)
+    if not (-math.inf < value[0] < value[1] < math.inf if is_pair else value in ("auto", "output")):
+        raise ValueError(f"{brief(value)} is not valid; use auto, output, or [black, white] with black below white")
+    return value
+
+
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float | Path) else value)]
 Seed = Annotated[Whole, Field(lt=2**32)]
 _MayBeEmpty = BeforeValidator(lambda value: {} if value in (None, False, "off", "none") else value)
@@ -46,12 +54,14 @@ class Save(Spec):
     output: Annotated[bool | Literal["auto"], BeforeValidator(_read_switch)] = "auto"
     layers: bool = False
     images: bool = False
+    range: Annotated[Literal["auto", "output"] | tuple[Number, Number], BeforeValidator(_read_range)] = "auto"
 
 
 class _Subject(Spec):
     name: Text = "run"
     description: Text | None = None
     input: InputSpec
+    blocks: Annotated[dict[str, Any], _MayBeEmpty] = Field(default_factory=dict)
     layers: list[Any]
     set: dict[str, Any] = Field(default_factory=dict)
     vars: Annotated[dict[str, Any], _MayBeEmpty] = Field(default_factory=dict)

@@ -4,12 +4,14 @@ import math
 import os
 import shutil
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runner import limits
-from runner.errors import ShapeError, dims
-from runner.graph.nodes import Node
+from runner.errors import ShapeError, ShortageError, dims
+from runner.graph.nodes import Node, declared_weights
+from runner.layers.registry import is_import_path
 from runner.memory import in_units, require_memory
 
 if TYPE_CHECKING:
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 _WHOLE_BYTES = 2**28  # An input whose largest layer works within this is one batch.
 _STREAM_BYTES = 2**26  # The same, for each batch of a larger input.
 _BLOCK_BYTES = 4096  # The least that a file takes.
+_CHECKED_CELLS = 2**19
+_CHECK_COPIES = 4  # Of a layer's input and output: the values, their errors, and the nudged ones.
+_KEPT_SHARE = 0.7  # Of all layers' outputs, at a training step's peak. Fused layers keep one between them.
 
 
 def choose_batch(job: "Job") -> int:
@@ -41,13 +46,18 @@ def pictures_per_example(job: "Job") -> int:
     return 1 if channels == job.nodes[0].input_shape[-1] == 3 else channels
 
 
+def examples_checked_at_once(nodes: Sequence[Node]) -> int:
+    """The reference holds several float64 copies of a layer, which a whole batch would multiply."""
+    return max(_CHECKED_CELLS // max(map(_padded_cells, nodes)), 1)
+
+
 def require_room(job: "Job") -> None:
     if job.experiment.save.images:
         _require_pictures(job)
     _require_memory(job)
     needed = _disk_bytes(job)
     if needed > limits.UNCHECKED_BYTES and needed > (free := _free_disk(Path(job.experiment.out))):
-        raise ShapeError(
+        raise ShortageError(
             f"this run would write about {in_units(needed)}, and {in_units(free)} is free in {job.experiment.out}; "
             "lower input.limit, turn off what save keeps, or choose another out"
         )
@@ -67,8 +77,8 @@ def _padded_cells(node: Node) -> int:
     window = node.layer.window(node.input_shape)
     if window is None:
         return _working_cells(node)
-    height, width = (length + sum(sides) for length, sides in zip(window.input, window.margins, strict=True))
-    return height * width * node.input_shape[2] + math.prod(node.output_shape)
+    padded = (length + sum(sides) for length, sides in zip(window.input, window.margins, strict=True))
+    return math.prod(padded) * node.input_shape[-1] + math.prod(node.output_shape)
 
 
 def _output_cells(nodes: Sequence[Node]) -> int:
@@ -86,16 +96,46 @@ def _require_memory(job: "Job") -> None:
     widest = max(nodes, key=_padded_cells)
     cells = math.prod(nodes[0].input_shape) + _padded_cells(widest)
     cells += _output_cells(nodes) if experiment.save.layers or experiment.timing.per_layer else 0
-    reference = _padded_cells(widest) * 8 if experiment.check else 0
+    reference = _padded_cells(widest) * 8 * _CHECK_COPIES if experiment.check else 0
     shapes = f"from {dims((job.batch, *widest.input_shape))} to {dims((job.batch, *widest.output_shape))}"
     advice = "lower input.batch_size" if job.batch > 1 else "use a smaller input or layer"
     require_memory(weights + job.batch * cells * cell + reference, f"{widest.where}: going {shapes}", advice)
+    if experiment.train.epochs and _trains_on_host(experiment.device) and _trains_whole_batches(job):
+        _require_training_memory(job, nodes, weights)
+
+
+def _trains_on_host(device: str) -> bool:
+    """JAX cannot be asked yet, but without a plugin it has no accelerator."""
+    return device == "cpu" or (device == "auto" and not any(map(find_spec, ("jax_plugins", "libtpu"))))
+
+
+def _trains_whole_batches(job: "Job") -> bool:
+    """Otherwise the CPU takes a batch a few examples at a time, and its size hardly matters."""
+    has_state = any(not weight.trainable for weight in declared_weights(job.nodes).values())
+    return has_state or job.experiment.lowering == "plain" or any(is_import_path(node.type) for node in job.nodes)
+
+
+def _require_training_memory(job: "Job", nodes: Sequence[Node], weights: int) -> None:
+    """The backward pass needs what every layer gave for the whole batch."""
+    train = job.experiment.train
+    batch = min(train.batch_size, job.input.training_splits(train)[0].count)
+    kept = math.prod(nodes[0].input_shape) + _output_cells(nodes)
+    example = int(kept * _KEPT_SHARE + max(map(_padded_cells, nodes))) * _cell_bytes(job)
+
+    def advice(free: int) -> str:
+        # With room for JAX and its compiler, and for what is free to change.
+        if (most := int(0.7 * free - weights) // example) < 1:
+            return "even one example is too large, so use a smaller input or stack"
+        return f"train.batch_size={1 << (most.bit_length() - 1)} fits"
+
+    require_memory(weights + batch * example, f"train.batch_size: training on {batch:,} examples at a time", advice)
 
 
 def _require_pictures(job: "Job") -> None:
     last = job.nodes[-1]
-    if len(last.output_shape) != 3:
-        raise ShapeError(f"save.images needs an image, but {last.name} gives a flat row; set save.images=false")
+    if (axes := len(last.output_shape) - 1) != 2:
+        kind = {0: "a flat row", 1: "a signal"}.get(axes, "a volume")
+        raise ShapeError(f"save.images needs an image, but {last.name} gives {kind}; set save.images=false")
     if (count := job.input.count * pictures_per_example(job)) > limits.PICTURES:
         raise ShapeError(f"save.images would write {count:,} files; the limit is {limits.PICTURES:,}; set input.limit")
 

@@ -8,11 +8,13 @@ from runner.config.composition import Library
 from runner.config.declaration import declare, draft
 from runner.config.interpolation import literal
 from runner.config.overrides import Override
+from runner.config.yaml_file import read_yaml
 from runner.job.preparation import Job, prepare
 from runner.job.spec import resolve_spec
 from runner.machine import core_ids, keep_to_cores
+from runner.record.continuity import require_same_code, require_same_settings
 from runner.record.provenance import require_unchanged
-from runner.record.record import Record
+from runner.record.record import CONFIG, Record
 from runner.record.stored_stack import stored_config
 from runner.runtime.job_cache import JobCache
 
@@ -34,9 +36,12 @@ def stored_job(
 
 
 def unfinished_job(folder: Path, record: Record, cache: JobCache) -> Job:
-    """The job to continue in `folder`, still the member of its sweep that it was."""
+    """The job to continue in `folder`. Refuses settings, files and layer code that have changed."""
+    stored_config(folder, record)  # Refuses what is not a config at all.
+    require_same_settings(record, read_yaml(folder / CONFIG, any_size=True), folder / CONFIG)
     job = stored_job(folder, record, cache, Library())
-    job.spec = replace(job.spec, changes=record["changes"], swept=record["swept"])
+    require_same_code(record)
+    job.spec = replace(job.spec, swept=record["swept"])
     return job
 
 

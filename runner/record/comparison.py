@@ -1,21 +1,19 @@
 """Comparing runs: what differs in their settings, their outputs and their speed."""
 
 import json
-import math
 import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from runner.errors import ConfigError, offer
-from runner.record.difference import tolerance
+from runner.record.fields import Timings
 from runner.record.record import Record
 from runner.record.results import Row, find_records, flat_row
-from runner.record.saved_output import output_difference, same_output
 from runner.record.tables import columns
-from runner.record.wording import is_number
+from runner.record.wording import is_number, plain_setting
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "!=": operator.ne,
@@ -28,6 +26,16 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 
+class Verdict(NamedTuple):
+    word: Literal["identical", "close", "differs", "cannot tell"]
+    reason: str = ""
+    gap: float | None = None  # The largest, as a share of the baseline's largest value.
+
+
+Saved = tuple[Path, Record]
+Judge = Callable[[Saved, Saved], Verdict]  # Of a run's output against its baseline's.
+
+
 @dataclass(frozen=True)
 class _Run:
     source: int  # Which of the given folders holds it.
@@ -36,7 +44,7 @@ class _Run:
     row: Row
 
 
-def compare(folders: Sequence[str], where: Sequence[str], margin: float) -> tuple[list[Row], list[str]]:
+def compare(folders: Sequence[str], where: Sequence[str], margin: float, judge: Judge) -> tuple[list[Row], list[str]]:
     """A row for each run, with its `time` and `output` verdicts; and the keys whose values differ between runs.
 
     The baseline is the first run or, for a job of a later sweep, the first folder's job with the same swept values.
@@ -47,6 +55,8 @@ def compare(folders: Sequence[str], where: Sequence[str], margin: float) -> tupl
         if not found:
             raise ConfigError(f"{root} holds no runs")
         runs += found
+    for run in runs:
+        run.row["ms_per_example"] = _ms_per_example(run.record)
     known = columns([run.row for run in runs])
     for condition in where:
         matches = _condition(condition, known)
@@ -58,28 +68,18 @@ def compare(folders: Sequence[str], where: Sequence[str], margin: float) -> tupl
     first = next((run for run in runs if run.record["status"] == "completed"), runs[0])
     for run in runs:
         baseline = twins.get(_swept(run), run) if is_paired else first
-        run.row.update(_verdicts(run, baseline, margin))
+        run.row.update(_verdicts(run, baseline, margin, judge))
     return [run.row for run in runs], _differing_keys(runs)
 
 
-def timing_verdict(row: Row, baseline: Row, margin: float) -> str:
-    """Faster or slower only if the medians' intervals are more than `margin` apart: processes differ by themselves."""
-    if row["ci95_low_ms"] is None or baseline["ci95_low_ms"] is None:
+def timing_verdict(ours: Timings, theirs: Timings, margin: float) -> str:
+    """Of the time per example. The medians' intervals must be over `margin` apart: processes differ by themselves."""
+    if not (interval := ours["ci95_ms"]) or not (baseline := theirs["ci95_ms"]):
         return "too few samples"
-    if row["ci95_low_ms"] > baseline["ci95_high_ms"] * (1 + margin):
+    low, high = (end * theirs["batch_shape"][0] / ours["batch_shape"][0] for end in interval)
+    if low > baseline[1] * (1 + margin):
         return "slower"
-    return "faster" if row["ci95_high_ms"] * (1 + margin) < baseline["ci95_low_ms"] else "within noise"
-
-
-def output_verdict(folder: Path, record: Record, baseline: Path, recorded: Record) -> tuple[str, float | None]:
-    """`identical`, `close` (within the tolerance of `check` for the coarser run) or `differs`; and by how much."""
-    if same_output(record, recorded):
-        return "identical", 0.0
-    gap = output_difference(folder, baseline) if record["output"]["shape"] == recorded["output"]["shape"] else math.inf
-    allowed = max(
-        tolerance(one["settings"]["dtype"], one["env"]["precision"], one["env"]["device"]) for one in (record, recorded)
-    )
-    return "close" if gap is not None and gap <= allowed else "differs", gap
+    return "faster" if high * (1 + margin) < baseline[0] else "within noise"
 
 
 def sort_rows(rows: list[Row], key: str, *, descending: bool) -> list[Row]:
@@ -92,18 +92,24 @@ def sort_rows(rows: list[Row], key: str, *, descending: bool) -> list[Row]:
     return having + [row for row in rows if row.get(key) is None]
 
 
-def _verdicts(run: _Run, baseline: _Run, margin: float) -> Row:
+def _ms_per_example(record: Record) -> float | None:
+    timing = record["timing"]
+    return median / timing["batch_shape"][0] if timing and (median := timing.get("median_ms")) else None
+
+
+def _verdicts(run: _Run, baseline: _Run, margin: float, judge: Judge) -> Row:
     if run is baseline:
         return {"time": "baseline"}
     if not run.record["status"] == baseline.record["status"] == "completed":
         return {}
-    output, gap = output_verdict(run.folder, run.record, baseline.folder, baseline.record)
-    ours, theirs = run.row["median_ms"], baseline.row["median_ms"]
+    output = judge((run.folder, run.record), (baseline.folder, baseline.record))
+    ours, theirs = run.row["ms_per_example"], baseline.row["ms_per_example"]
     return {
         "time_ratio": ours / theirs if ours and theirs else None,
-        "time": timing_verdict(run.row, baseline.row, margin),
-        "output": output,
-        "output_gap": gap if gap and math.isfinite(gap) else None,
+        "time": timing_verdict(run.record["timing"], baseline.record["timing"], margin),
+        "output": output.word,
+        "output_gap": output.gap,
+        "output_reason": output.reason,
     }
 
 
@@ -117,7 +123,10 @@ def _differing_keys(runs: Sequence[_Run]) -> list[str]:
     swept = columns([run.record["swept"] or {} for run in runs])
     settings = columns([run.record.get("settings", {}) for run in started])
     env = [f"env.{key}" for key in columns([run.record.get("env") or {} for run in started])]
-    values = {key: [repr(run.row.get(key)) for run in started] for key in dict.fromkeys([*swept, *settings, *env])}
+    values = {
+        key: [repr(plain_setting(key, run.row.get(key))) for run in started]
+        for key in dict.fromkeys([*swept, *settings, *env])
+    }
     counts = {key: len(set(column)) for key, column in values.items()}
 
     def follows_the_sweep(key: str) -> bool:
@@ -128,6 +137,13 @@ def _differing_keys(runs: Sequence[_Run]) -> list[str]:
     return [key for key, count in counts.items() if count > 1 and (key in swept or not follows_the_sweep(key))]
 
 
+def _as_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
 def _condition(text: str, known: Sequence[str]) -> Callable[[Row], bool]:
     if not (match := re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*?)\s*", text)):
         raise ConfigError(f"--where: cannot read {text!r}; write KEY=VALUE, or use one of != < <= > >=")
@@ -136,9 +152,9 @@ def _condition(text: str, known: Sequence[str]) -> Callable[[Row], bool]:
         raise ConfigError(f"--where: no run has {key}; {offer(key, known)}")
 
     def matches(row: Row) -> bool:
-        value = row.get(key)
-        if isinstance(value, list) and len(set(map(str, value))) == 1 and not wanted.startswith("["):
-            value = value[0]  # A size of 3 is recorded as [3, 3].
+        value = plain_setting(key, row.get(key))
+        if isinstance(typed := _as_json(wanted), list) and symbol in ("=", "==", "!="):
+            return _OPERATORS[symbol](value, plain_setting(key, typed))
         if is_number(value):
             try:
                 return _OPERATORS[symbol](value, float(wanted))

@@ -1,41 +1,35 @@
-"""How far one array is from another, and how far is too far."""
-
-import math
+"""How far one array is from another, cell by cell."""
 
 import numpy as np
 
-# The largest error allowed, as a share of the largest value.
-TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-2, "bfloat16": 5e-2}
-_BLOCK = 2**20
+_NEIGHBOURS = 4
 
 
-def tolerance(dtype: str, precision: str, device: str) -> float:
-    rounds_products = precision == "fast" and device != "cpu" and dtype != "float64"
-    return TOLERANCES["bfloat16" if rounds_products else dtype]
+def gaps(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """In float64. NaN or an infinity on one side alone is an infinite gap, and on both sides no gap."""
+    with np.errstate(all="ignore"):
+        found = np.abs(np.subtract(actual, expected, dtype=np.float64))
+    found[np.isnan(found)] = np.inf
+    found[(actual == expected) | (np.isnan(actual) & np.isnan(expected))] = 0
+    return found
 
 
-class Difference:
-    """Gathers, batch by batch, the largest gap between actual and expected values."""
+def excess(actual: np.ndarray, expected: np.ndarray, allowance: np.ndarray) -> np.ndarray:
+    """Each cell's gap as a multiple of its allowance, so that a cell passes at 1 or below."""
+    found = gaps(actual, expected)
+    with np.errstate(all="ignore"):
+        return np.divide(found, allowance, out=found, where=(found > 0) & (found < np.inf))
 
-    def __init__(self) -> None:
-        self.largest_gap = 0.0
-        self.largest_value = 0.0
 
-    def add(self, actual: np.ndarray, expected: np.ndarray) -> None:
-        """Another shape, or a NaN or an infinity on one side alone, is an infinite gap."""
-        if actual.shape != expected.shape:
-            self.largest_gap = math.inf
-            return
-        actual, expected = actual.reshape(-1), expected.reshape(-1)
-        for start in range(0, expected.size, _BLOCK):
-            got, wanted = (np.asarray(side[start : start + _BLOCK], np.float64) for side in (actual, expected))
-            with np.errstate(invalid="ignore"):
-                gaps = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.abs(got - wanted))
-            self.largest_gap = max(self.largest_gap, math.inf if np.isnan(gaps).any() else float(gaps.max()))
-            self.largest_value = max(self.largest_value, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
+def evident_scale(values: np.ndarray) -> np.ndarray:
+    """A scale that each cell of a batch has at least, as far as the batch alone can tell.
 
-    @property
-    def relative(self) -> float:
-        if not self.largest_gap:
-            return 0.0
-        return self.largest_gap / self.largest_value if self.largest_value else math.inf
+    It is the cell's own size or, where that is larger, the size that its channel has on both sides of it. An outlier,
+    or the edge of a bright region, lies on one side alone.
+    """
+    sizes = np.moveaxis(np.where(np.isfinite(values), np.abs(values, dtype=np.float64), 0), max(values.ndim - 2, 1), 0)
+    before, after = np.zeros_like(sizes), np.zeros_like(sizes)
+    for step in range(1, _NEIGHBOURS + 1):
+        np.maximum(before[step:], sizes[:-step], out=before[step:])
+        np.maximum(after[:-step], sizes[step:], out=after[:-step])
+    return np.moveaxis(np.maximum(sizes, np.minimum(before, after)), 0, max(values.ndim - 2, 1))

@@ -3,7 +3,6 @@
 import os
 import platform
 import subprocess
-import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -19,11 +18,11 @@ from runner.graph.nodes import Node
 from runner.layers.registry import is_import_path
 from runner.machine import cpu_facts, usable_cores
 from runner.record.fields import Environment
-from runner.record.provenance import hash_file
+from runner.record.provenance import code_hash
 
 
 def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any]) -> Environment:
-    own_layers = {node.type: _code_hash(type(node.layer)) for node in nodes if is_import_path(node.type)}
+    own_layers = {node.type: code_hash(type(node.layer)) for node in nodes if is_import_path(node.type)}
     commit, dirty = _git_state(Path.cwd())
     return {
         "convrunner": runner.__version__,
@@ -45,13 +44,6 @@ def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any
         "git_commit": commit,
         "git_dirty": dirty,
     }
-
-
-@cache
-def _code_hash(cls: type) -> str | None:
-    """Of the module that defines a user's layer; None for one typed into a notebook."""
-    file = getattr(sys.modules[cls.__module__], "__file__", None)
-    return hash_file(Path(file)) if file and Path(file).is_file() else None
 
 
 @cache

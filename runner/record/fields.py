@@ -40,7 +40,11 @@ class ArrayFacts(TypedDict):
     images: NotRequired[Images]
 
 
-class LayerFacts(TypedDict):
+# The layers that it reads, or `input`. Older records lack it.
+_Wiring = TypedDict("_Wiring", {"from": NotRequired[list[str]]})
+
+
+class LayerFacts(_Wiring):
     name: str
     type: str
     settings: str  # A few words for the shape table.
@@ -113,11 +117,15 @@ class Outcome(TypedDict):
     finished: str | None
 
 
-class Record(Outcome):
+class Attempt(Outcome):
+    started: str | None
+    env: Environment | NotYet
+
+
+class Record(Attempt):
     format: int
     name: str
     description: str | None
-    started: str | None
     overrides: list[str]  # As typed.
     swept: dict[str, Any] | NotYet  # A job's value of each swept key; None outside a sweep.
     changes: dict[str, list[str]]  # The layers that each `set` entry changed.
@@ -130,9 +138,9 @@ class Record(Outcome):
     data: dict[str, Any] | NotYet  # The source's classes and splits, and notes on what was passed over.
     weights: dict[str, Any] | NotYet  # Which tensors were loaded, drawn afresh and left over.
     model: dict[str, Any] | NotYet  # What a later run needs to use this one.
-    env: Environment | NotYet
     files: list[FileEntry]
     settings: dict[str, Any]  # The config as flat keys.
+    attempts: NotRequired[list[Attempt]]  # Of a run that was resumed or retried: how each earlier attempt ended.
 
 
 ADDED_FIELDS = ("data", "weights", "model")  # Since the first release; None in older records.

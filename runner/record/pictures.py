@@ -1,22 +1,30 @@
 """`save.images`: the output as PNGs, all on one scale."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from runner.config.experiment import Save
 from runner.data.inputs import Batch, Input
 from runner.data.png import encode_png
 from runner.data.threads import map_ahead
+from runner.graph.nodes import Node
+from runner.layers.base import Arrays
+from runner.record.brightness import kept_levels
+from runner.record.fields import Images
 
 PICTURES = "images"
 _STRIP_VALUES = 2**17  # Converted at a time, so that they stay in cache.
 
 
 class _Scale(NamedTuple):
-    black: float
-    white: float
+    """Each is a number, or a list with one for each channel."""
+
+    black: Any
+    white: Any
 
     @classmethod
     def around(cls, low: float, high: float) -> "_Scale":
@@ -27,51 +35,69 @@ class _Scale(NamedTuple):
         return cls(math.floor(low / unit) * unit, math.ceil(high / unit) * unit)
 
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
-        span = self.white - self.black
+        """Values beyond the scale are clipped, and NaN is black."""
+        span = np.subtract(self.white, self.black)
         # float32 is faster, but overflows on the widest and the narrowest of ranges.
-        dtype = values.dtype if 1e-30 < span < 1e30 else np.float64
+        dtype = values.dtype if np.all((abs(span) > 1e-30) & (abs(span) < 1e30)) else np.dtype(np.float64)
+        black, gain = np.asarray(self.black, dtype), np.asarray(255 / np.where(span, span, 1), dtype)
         pixels = np.empty(values.shape, np.uint8)
         rows = max(_STRIP_VALUES // values[0].size, 1)
         for top in range(0, len(values), rows):
-            levels = np.subtract(values[top : top + rows], self.black, dtype=dtype)
-            levels *= 255 / (span or 1)
-            pixels[top : top + rows] = np.rint(levels, out=levels)
+            with np.errstate(over="ignore"):
+                levels = np.subtract(values[top : top + rows], black, dtype=dtype)
+                levels *= gain
+            levels[np.isnan(levels)] = 0
+            pixels[top : top + rows] = np.rint(levels.clip(0, 255, out=levels), out=levels)
         return pixels
 
 
-class Pictures:
-    """Writes each batch on the scale of the values so far. The first `stale` examples must be added once more."""
+# Fixed, or following the values of the input or of the output.
+ScaleRule = _Scale | Literal["input", "output"]
 
-    def __init__(self, source: Input, folder: Path, per_example: int) -> None:
+
+def choose_scale(save: Save, source: Input, nodes: Sequence[Node], weights: Arrays) -> ScaleRule:
+    """A stack that keeps brightness keeps the input's scale: the agreed one, or else the range of its values."""
+    if save.range != "auto":
+        return _Scale(*save.range) if isinstance(save.range, tuple) else "output"
+    agreed = source.value_range
+    levels = np.stack([np.broadcast_to(end, nodes[0].input_shape[-1]) for end in agreed or (-1.0, 1.0)])
+    if (kept := kept_levels(nodes, weights, levels)) is None:
+        return "output"
+    return _Scale(*(ends[0] if len(set(ends)) == 1 else ends for ends in kept.tolist())) if agreed else "input"
+
+
+class Pictures:
+    """Writes each batch as it comes. If later ones widen the scale, the first `stale` examples are added again."""
+
+    def __init__(self, source: Input, folder: Path, per_example: int, rule: ScaleRule = "output") -> None:
         self._input, self._folder = source, folder / PICTURES
-        self._each = per_example
+        self._each, self._rule = per_example, rule
         self._low, self._high = math.inf, -math.inf
-        self._scale = _Scale(0.0, 0.0)
+        self._scale = rule if isinstance(rule, _Scale) else _Scale(0.0, 0.0)
         self.stale = 0
         self._folder.mkdir(exist_ok=True)
 
     def add(self, batch: Batch, output: np.ndarray) -> None:
-        ends = np.array([output.min(), output.max()])
-        all_finite = np.isfinite(ends).all()
-        self._widen_scale(ends if all_finite else output[np.isfinite(output)], batch.start)
-        if not all_finite:
-            output = np.nan_to_num(output, nan=self._scale.black, neginf=self._scale.black, posinf=self._scale.white)
+        if isinstance(self._rule, str):
+            self._widen_scale(batch.values if self._rule == "input" else output, batch.start)
         for _ in map_ahead(self._write, enumerate(output, batch.start), output[0].nbytes):
             pass
 
-    def result(self) -> dict[str, Any]:
-        """A pixel p stands for black + (white - black) * p / 255."""
-        return {"folder": PICTURES, "count": self._input.count * self._each, **self._scale._asdict()}
+    def result(self) -> Images:
+        black, white = self._scale
+        return Images(folder=PICTURES, count=self._input.count * self._each, black=black, white=white)
 
     def _widen_scale(self, values: np.ndarray, start: int) -> None:
-        self._low, self._high = float(values.min(initial=self._low)), float(values.max(initial=self._high))
+        ends = np.array([values.min(), values.max()])
+        finite = ends if np.isfinite(ends).all() else values[np.isfinite(values)]
+        self._low, self._high = float(finite.min(initial=self._low)), float(finite.max(initial=self._high))
         if (scale := _Scale.around(self._low, self._high)) != self._scale:
             self._scale, self.stale = scale, start
 
     def _write(self, example: tuple[int, np.ndarray]) -> None:
         index, values = example
         stem = self._input.names[index] if self._input.names else _padded(index, self._input.count)
-        for channel, pixels in enumerate(np.split(self._scale.to_bytes(values), self._each, axis=2)):
+        for channel, pixels in enumerate(np.split(self._scale.to_bytes(values), self._each, axis=-1)):
             name = f"{stem}_c{_padded(channel, self._each)}" if self._each > 1 else stem
             (self._folder / f"{name}.png").write_bytes(encode_png(pixels))
 

@@ -3,8 +3,9 @@
 import glob
 import hashlib
 import os
+import sys
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,18 @@ def hash_file(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@cache
+def code_hash(cls: type) -> str | None:
+    """Of the module that defines a user's layer; None for one typed into a notebook."""
+    file = getattr(sys.modules[cls.__module__], "__file__", None)
+    return hash_file(Path(file)) if file and Path(file).is_file() else None
+
+
 def files_read(
     config: dict[str, Any], nodes: Sequence[Node], inputs: Sequence[Path], weights: Path | None, cache: JobCache
 ) -> list[Entry]:
     """`source` is how the config names the file, and `name` is the file's place below that."""
-    groups = {str(path.absolute()): [path] for node in nodes for path in node.layer.files()}
+    groups = {_as_named(node, path): [path] for node in nodes for path in map(Path, node.layer.files())}
     if weights:
         groups[config["weights"]] = [weights]
     settings = config["input"]
@@ -40,6 +48,14 @@ def files_read(
         groups.setdefault(settings["classes" if str(path) == settings["classes"] else "source"], []).append(path)
     own = named_paths(config)
     return [entry for source, paths in groups.items() for entry in _steady_entries(source, paths, own, cache)]
+
+
+def _as_named(node: Node, path: Path) -> str:
+    """As the layer's settings spell it. A relative path stays so: from another folder, it is still this source."""
+    if not path.is_file():
+        raise ConfigError(f"{node.where}: it reads {path}, which is not a file as seen from {Path.cwd()}")
+    spellings = (Path(value) for _, value in node.layer if isinstance(value, str | Path))
+    return str(next((value for value in spellings if os.path.realpath(value) == os.path.realpath(path)), path))
 
 
 def _steady_entries(source: str, paths: Sequence[Path], own: Sequence[str], cache: JobCache) -> list[Entry]:
@@ -100,9 +116,17 @@ def stored_source(source: str, entries: Sequence[Entry], folder: Path) -> str:
     return str(home / below if (home / below).exists() else glob.escape(str(home)) / below)
 
 
+def _made_absolute(recorded: Sequence[Entry], current: Sequence[Entry]) -> dict[str, str]:
+    """Some format 1 records hold a custom layer's relative path as the absolute one that it was at the time."""
+    relative = [entry["source"] for entry in current if Path(entry["source"]).name == entry["name"]]
+    old = {entry["source"] for entry in recorded}
+    return {source: path for path in relative if path not in old for source in old if source.endswith(os.sep + path)}
+
+
 def require_unchanged(recorded: Sequence[Entry], current: Sequence[Entry], moved: Mapping[str, str]) -> None:
     """Compares the files of each source that both runs read. `moved` has the new name of an old source."""
     still_read = {entry["source"] for entry in current}
+    moved = {**_made_absolute(recorded, current), **moved}
     before = {(moved.get(entry["source"], entry["source"]), entry["name"]): entry for entry in recorded}
     after = {(entry["source"], entry["name"]): entry for entry in current}
     read_before = {source for source, _ in before}

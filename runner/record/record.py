@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, cast
 
 from runner.atomic import write_atomic
-from runner.errors import ConfigError, RunError, ShapeError
-from runner.record.fields import ADDED_FIELDS, FORMAT, Outcome
+from runner.errors import ConfigError, RunError, ShapeError, ShortageError
+from runner.memory import is_out_of_memory
+from runner.record.damage import DamagedError, parse_json, require_shape
+from runner.record.fields import ADDED_FIELDS, FORMAT, Outcome, blank_record
 from runner.record.fields import Record as Record
 from runner.record.folder import is_live
 
@@ -49,20 +51,26 @@ def write_record(folder: Path, record: Record) -> None:
 def read_versioned(path: Path) -> dict[str, Any]:
     """A JSON file of ours, in a format that this release knows."""
     try:
-        content = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        raise ConfigError(f"{path.parent} has no {path.name}") from None
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path} cannot be read: {error}") from None
+        content = parse_json(path.read_bytes(), path)
+    except OSError as error:
+        raise DamagedError(path, error.strerror) from None
     found = content.get("format") if isinstance(content, dict) else None
+    if isinstance(found, int) and found > FORMAT:
+        raise ConfigError(f"{path} has format {found}; upgrade convrunner")
     if found != FORMAT:
-        newer = isinstance(found, int) and found > FORMAT
-        raise ConfigError(f"{path} has format {found}; upgrade convrunner" if newer else f"{path} is not our record")
+        raise DamagedError(path, "it is not a record of ours")
     return dict(content)
 
 
 def _read(folder: Path) -> Record:
-    return cast(Record, dict.fromkeys(ADDED_FIELDS) | read_versioned(folder / RESULT))
+    if not any((folder / name).exists() for name in (RESULT, CONFIG)):
+        raise ConfigError(f"{folder} has no {RESULT}")
+    content = dict.fromkeys(ADDED_FIELDS) | read_versioned(folder / RESULT)
+    require_shape(content, Record, folder / RESULT)
+    needed = ("layers", "input", "output", "timing", "env") if content["status"] == "completed" else ("layers",)
+    if missing := next((key for key in needed if content[key] is None), None):
+        raise DamagedError(folder / RESULT, f"it has no {missing}")
+    return cast(Record, content)
 
 
 def read_record(folder: Path) -> Record:
@@ -75,6 +83,19 @@ def read_record(folder: Path) -> Record:
     return record
 
 
+def record_or_damage(folder: Path) -> Record:
+    """In place of a damaged record, a blank one whose `error` says what is wrong."""
+    try:
+        return read_record(folder)
+    except DamagedError as error:
+        return blank_record(folder.absolute().parent.name, "damaged") | {"error": str(error)}
+
+
+def readable_record(folder: Path) -> Record | None:
+    record = record_or_damage(folder) if (folder / RESULT).exists() else None
+    return record if record and record["status"] != "damaged" else None
+
+
 def outcome(error: BaseException | None) -> Outcome:
     """The fields that say how a run ended. `final` is false where trying again could help."""
     if error is None:
@@ -83,5 +104,7 @@ def outcome(error: BaseException | None) -> Outcome:
         return {"status": "interrupted", "error": None, "final": False, "finished": now()}
     ours = isinstance(error, ConfigError | RunError)
     message = str(error) if ours else f"{type(error).__name__}: {error}"
-    final = isinstance(error, ShapeError | RunError)
+    if is_out_of_memory(error):
+        message = f"memory ran out ({message.rstrip(': ')}); lower train.batch_size or input.batch_size"
+    final = isinstance(error, ShapeError | RunError) and not isinstance(error, ShortageError)
     return {"status": "failed", "error": message, "final": final, "finished": now()}

@@ -4,14 +4,16 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from runner.atomic import write_atomic
 from runner.config.job_spec import JobSpec
 from runner.config.yaml_file import dump_yaml
+from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node
-from runner.record.fields import blank_record
-from runner.record.record import CONFIG, LOG, Record, now, outcome, write_record
+from runner.record.fields import Attempt, Outcome, blank_record
+from runner.record.integrity import has_config
+from runner.record.record import CONFIG, LOG, Record, now, outcome, readable_record, write_record
 from runner.record.settings import flat_settings
 
 
@@ -25,6 +27,7 @@ def layer_entries(nodes: Sequence[Node], examples: int) -> list[dict[str, Any]]:
         {
             "name": node.name,
             "type": node.type,
+            "from": ["input" if source == INPUT else source for source in node.sources],
             "settings": node.layer.describe(),
             "output_shape": [examples, *node.output_shape],
             "params": node.params,
@@ -36,15 +39,31 @@ def layer_entries(nodes: Sequence[Node], examples: int) -> list[dict[str, Any]]:
     ]
 
 
-@contextmanager
-def recording(spec: JobSpec, folder: Path) -> Iterator[Record]:
-    """Writes the record as `running`, lends it out to be filled in, and writes how it ended. Hold the folder's lock."""
+def _new_record(spec: JobSpec) -> Record:
     record = blank_record(spec.config["name"], "running")
     record["description"], record["started"] = spec.config["description"], now()
     record["overrides"], record["swept"], record["changes"] = spec.overrides, spec.swept, spec.changes
     record["settings"] = flat_settings(spec.config)
+    return record
+
+
+def _continued(earlier: Record) -> Record:
+    """All that an earlier attempt recorded stays until the new one has something to put in its place."""
+    attempt = cast(Attempt, {key: value for key, value in earlier.items() if key in Attempt.__annotations__})
+    attempt["status"] = "interrupted" if attempt["status"] == "running" else attempt["status"]
+    attempts = [*earlier.get("attempts", []), attempt]
+    reopened = Outcome(status="running", error=None, final=False, finished=None)
+    return {**earlier, **reopened, "started": now(), "attempts": attempts}
+
+
+@contextmanager
+def recording(spec: JobSpec, folder: Path) -> Iterator[Record]:
+    """Writes the record as `running`, lends it out to be filled in, and writes how it ended. Hold the folder's lock."""
+    earlier = readable_record(folder)
+    record = _continued(earlier) if earlier else _new_record(spec)
     try:
-        write_atomic(folder / CONFIG, dump_yaml(spec.config))
+        if not (earlier and has_config(folder)):
+            write_atomic(folder / CONFIG, dump_yaml(spec.config))
         write_record(folder, record)
         log(folder, f"started: {' '.join(spec.overrides)}")
         yield record

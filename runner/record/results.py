@@ -1,29 +1,42 @@
 """Records as flat rows."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from runner.errors import ConfigError, dims
 from runner.machine import user_path
-from runner.record.record import RESULT, Record, read_record
-from runner.record.sweep_folder import SWEEP, SweepFolder
+from runner.record.damage import warn
+from runner.record.record import RESULT, Record, record_or_damage
+from runner.record.sweep_folder import SweepFolder, is_sweep
 
 Row = dict[str, Any]
 _TIMINGS = ("median_ms", "compile_ms", "cache_hit", "examples_per_s", "peak_memory_bytes")
 
 
 def find_records(root: str | os.PathLike[str]) -> Iterator[tuple[Path, Record]]:
-    """Every run in or below `root`, a sweep's unstarted jobs included."""
+    """Every run in or below `root`, a sweep's unstarted jobs included. Damage is named, and stops nothing."""
     if not (top := user_path(root)).is_dir():
         raise ConfigError(f"{top} is not a folder")
     for folder, below, files in os.walk(top):
         below.sort()
-        if SWEEP in files or RESULT in files:
+        if is_sweep(path := Path(folder)):
             below.clear()
-            path = Path(folder)
-            yield from SweepFolder(path).records() if SWEEP in files else [(path, read_record(path))]
+            sweep = SweepFolder(path)
+            for message in sweep.damage:
+                warn(message)
+            yield from _naming_damage(sweep.records())
+        elif RESULT in files:
+            below.clear()
+            yield from _naming_damage([(path, record_or_damage(path))])
+
+
+def _naming_damage(found: Iterable[tuple[Path, Record]]) -> Iterator[tuple[Path, Record]]:
+    for folder, record in found:
+        if record["status"] == "damaged" and folder.exists():
+            warn(record["error"])
+        yield folder, record
 
 
 def measures(record: Mapping[str, Any]) -> Row:

@@ -1,4 +1,4 @@
-"""A run's saved output: where it is, whether it is intact, and how far it is from another run's."""
+"""A run's saved output: where it is, and whether it is intact."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from runner.record.difference import Difference
+from runner.record.damage import DamagedError
 from runner.record.record import Record
 
 OUTPUT = "output.npy"
@@ -35,19 +35,23 @@ def is_intact(files: Sequence[Path], record: Record) -> bool:
     return bool(digest.hexdigest() == record["output"]["sha256"])
 
 
-def same_output(one: Record, other: Record) -> bool:
-    return all(one["output"][key] == other["output"][key] for key in ("sha256", "shape"))
+def output_damage(folder: Path, record: Record) -> DamagedError | None:
+    """Of a completed run. None also if it saved no output."""
+    files = output_files(folder)
+    if files == [folder / OUTPUT]:
+        return None if is_intact(files, record) else DamagedError(files[0], "it does not match its record's SHA-256")
+    # The hash of several files follows the order of the input, which only the input can tell.
+    return next((DamagedError(path, "it is not a whole npy file") for path in files if not _opens(path)), None)
 
 
-def output_difference(folder: Path, baseline: Path) -> float | None:
-    """The largest gap as a share of the baseline's largest value; None unless both outputs can be read."""
-    ours, theirs = output_files(folder), output_files(baseline)
-    if not ours or len(ours) != len(theirs):
-        return None
-    difference = Difference()
+def _opens(path: Path) -> bool:
     try:
-        for pair in zip(ours, theirs, strict=True):
-            difference.add(*(np.load(path, mmap_mode="r") for path in pair))
+        np.load(path, mmap_mode="r")
     except (OSError, ValueError, EOFError):
-        return None
-    return difference.relative
+        return False
+    return True
+
+
+def same_output(one: Record, other: Record) -> bool:
+    ours, theirs = one["output"], other["output"]
+    return (ours["sha256"], ours["shape"]) == (theirs["sha256"], theirs["shape"])

@@ -3,9 +3,19 @@
 import json
 from typing import Any
 
+_PER_AXIS = ("size", "stride", "dilation", "padding", "output_padding", "scale", "sigma", "crop", "shift")
+
 
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def plain_setting(key: str, value: Any) -> Any:
+    """One spelling for a setting that is the same along every axis: a size of [3, 3] is 3."""
+    if isinstance(value, list) and value and key.rpartition(".")[2] in _PER_AXIS:
+        first, *others = (plain_setting(key, item) for item in value)
+        return first if all(other == first for other in others) else value
+    return value
 
 
 def shown(value: Any) -> str:

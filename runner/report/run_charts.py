@@ -1,32 +1,20 @@
 """Charts of one run: its timing, its training and its predictions."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from runner.errors import ConfigError, dims
-from runner.record.record import METRICS
+from runner.errors import dims
+from runner.record.integrity import History
 from runner.report.colours import ink_on
 from runner.report.figures import COLOURS, MUTED, Gallery, Picture, chart, legend, log_if_wide, named_ticks, whole_ticks
 from runner.report.text import label
 
-History = list[dict[str, Any]]
 _MOST_EPOCH_LINES = 5
 _MOST_NUMBERED_CLASSES = 20
-
-
-def read_history(folder: Path) -> History:
-    if not (path := folder / METRICS).is_file():
-        return []
-    try:
-        return [json.loads(line) for line in path.read_bytes().splitlines()]
-    except ValueError as error:
-        raise ConfigError(f"{path} cannot be read: {error}") from None
 
 
 def timing_charts(gallery: Gallery, timing: Mapping[str, Any]) -> Iterator[Picture]:

@@ -9,6 +9,8 @@ from runner.config.yaml_file import dump_yaml
 from runner.errors import ConfigError
 from runner.layers.registry import is_import_path
 from runner.memory import in_units
+from runner.record.damage import warn
+from runner.record.integrity import damaged_files, read_history
 from runner.record.paths import map_paths
 from runner.record.record import Record, read_record
 from runner.record.results import measures, shape_text
@@ -17,11 +19,12 @@ from runner.record.wording import shown
 from runner.report.example import recover, saved_output
 from runner.report.figures import Gallery
 from runner.report.layer_views import MOST_LAYERS, Card, layer_views, output_picture
-from runner.report.run_charts import prediction_charts, read_history, timing_charts, training_charts
+from runner.report.run_charts import prediction_charts, timing_charts, training_charts
 from runner.report.text import duration
 from runner.runtime.job_cache import JobCache
 
 _LONGEST_CONFIG = 20_000
+_MOST_DAMAGED = 5
 
 
 def run_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
@@ -32,14 +35,14 @@ def run_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
         views.cards.append(Card("output", "as the run saved it", [output_picture(gallery, "output", output, classes)]))
     trust = ["--allow-import"] * any(is_import_path(layer["type"]) for layer in record["layers"])
     return {
-        "about": record,
+        "about": {**record, "error": name_damage(damaged_files(folder, record), record["error"])},
         "record": record,
         "totals": measures(record),
         "facts": list(_facts(record)),
         "example": example,
         "views": views,
         "most_layers": MOST_LAYERS,
-        "training": list(training_charts(gallery, read_history(folder))),
+        "training": list(training_charts(gallery, read_history(folder, record))),
         "predictions": list(prediction_charts(gallery, record["metrics"])),
         "timing": list(timing_charts(gallery, record["timing"] or {})),
         "commands": {
@@ -48,6 +51,13 @@ def run_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
         },
         "config": _config_text(folder, record),
     }
+
+
+def name_damage(damage: Sequence[str], *notes: str | None) -> str:
+    """Names damaged files in the terminal, and gives the note for the top of the page."""
+    for message in damage:
+        warn(message)
+    return "; ".join(filter(None, [*notes, *damage[:_MOST_DAMAGED]]))
 
 
 def command(arguments: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ def side_by_side(gallery: Gallery, sweep: SweepFolder, rows: Sequence[Row], keys
         chosen = [chosen[index * len(chosen) // _MOST_JOBS] for index in range(_MOST_JOBS)]
     maps = []
     for row in chosen:
-        folder, record = sweep.job_folder(row["job"]), sweep.record(row["job"])
+        folder, record = sweep.job(row["job"])
         example = recover(folder, record, cache)
         outputs.notes |= {example.note: None} if example.note else {}
         y = saved_output(folder, record) if example.input is None else deque(example.outputs(), 1)[0][1]

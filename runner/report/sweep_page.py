@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from runner.record.integrity import damaged_files, read_history
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, grouped, search_results, sweep_tables
@@ -13,8 +14,7 @@ from runner.record.wording import shown
 from runner.report import sweep_charts
 from runner.report.figures import Gallery, Picture
 from runner.report.groups import estimate, having
-from runner.report.run_charts import read_history
-from runner.report.run_page import command, first_command
+from runner.report.run_page import command, first_command, name_damage
 from runner.report.sweep_outputs import side_by_side
 from runner.report.text import METRICS, duration, settings_text
 
@@ -31,8 +31,10 @@ def sweep_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
     metrics = _metrics(sweep, done)
     leading = [*metrics[:1], "median_ms"] if metrics[:1] != ["median_ms"] else metrics[:1]
     is_finished = len(rows) == sweep.header["jobs"] and all(row["status"] in ("completed", "failed") for row in rows)
+    started = (job for job in sweep.records() if job[0].exists())
+    damage = [*sweep.damage, *(message for job in started for message in damaged_files(*job))]
     return {
-        "about": sweep.header | {"status": "completed" if is_finished else "unfinished"},
+        "about": sweep.header | {"status": "completed" if is_finished else "unfinished", "error": name_damage(damage)},
         "facts": list(_facts(sweep, tables, keys)),
         "keys": tables.keys,
         "metrics": metrics,
@@ -48,7 +50,7 @@ def sweep_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
         "outputs": side_by_side(gallery, sweep, rows, keys or tables.keys),
         "env": sweep.record(done[0]["job"])["env"] if done else None,
         "commands": {
-            "Finish it": None if is_finished else command(["resume", folder.name]),
+            "Finish it": None if is_finished and not damage else command(["resume", folder.name]),
             "Beside its folder, repeat one job and compare its output": command(
                 ["rerun", f"{folder.name}/{sweep.job_folder(0).name}"]
             ),
@@ -112,11 +114,12 @@ def _curves(gallery: Gallery, sweep: SweepFolder, done: Sequence[Row], keys: Seq
     if len(series) > sweep_charts.MOST_LINES:
         series = sorted(series, key=lambda rows: -estimate(rows, "val_accuracy").mean)[: sweep_charts.MOST_LINES]
         note += f" These are the {len(series)} best settings."
-    histories = {row["job"]: read_history(sweep.job_folder(row["job"])) for rows in series for row in rows}
+    histories = {row["job"]: read_history(*sweep.job(row["job"])) for rows in series for row in rows}
+    series = [kept for rows in series if (kept := [row for row in rows if histories[row["job"]]])]
     if any(len(history) > 1 for history in histories.values()):
         figure = sweep_charts.learning_curves(series, histories, keys)
         yield gallery.add(figure, "learning-curves", f"Learning curves.{note}{bands}")
-    if histories and all(histories.values()):
+    if series:
         figure = sweep_charts.gradient_norms(series, histories, keys)
         yield gallery.add(figure, "gradient-norm", f"Gradient norm by depth in the first epoch.{note}")
 

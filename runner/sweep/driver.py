@@ -14,10 +14,13 @@ from runner.config.interpolation import literal
 from runner.config.job_spec import JobSpec
 from runner.config.overrides import Override
 from runner.progress import Progress, silent
+from runner.record.continuity import require_same_code, require_same_settings
+from runner.record.damage import warn
 from runner.record.folder import claim_folder, sole_use
+from runner.record.integrity import damaged_files, is_done
 from runner.record.provenance import require_unchanged
-from runner.record.record import now
-from runner.record.sweep_folder import SweepFolder
+from runner.record.record import CHECKPOINT, now
+from runner.record.sweep_folder import JOBS, SweepFolder
 from runner.record.tables import Tables, write_tables
 from runner.runtime.job_cache import JobCache
 from runner.sweep.launcher import Launcher, local_launcher
@@ -48,11 +51,17 @@ class SweepRun:
         """`launch` may change where and how the remaining jobs run."""
         with sole_use(path):
             sweep = SweepFolder(path)
-            unfinished = [index for index in range(len(sweep.specs)) if not sweep.record(index)["final"]]
-            if not unfinished and len(sweep.specs) == sweep.header["jobs"]:
+            # A job whose spec is lost cannot run. Its row says so.
+            unfinished = [i for i, spec in enumerate(sweep.specs) if spec and not is_done(*sweep.job(i))]
+            damage = [*sweep.damage, *(line for i in unfinished for line in damaged_files(*sweep.job(i)))]
+            has_work = unfinished or len(sweep.specs) < sweep.header["jobs"]
+            plan = _check_again(sweep, unfinished) if has_work else None
+            for message in damage:
+                warn(message)
+            sweep.mend()
+            if plan is None:
                 self.folder = sweep
                 return write_tables(sweep)
-            plan = _check_again(sweep, unfinished)
             assert plan.first
             settings = declare(draft(Library(), launch, literal(plan.first.model_dump(mode="json")))).experiment
             with closing(_launcher(settings, list(plan.devices))) as launcher:
@@ -127,13 +136,18 @@ def _trials(sweep: SweepFolder, at_once: int) -> Iterator[range]:
 
 
 def _check_again(sweep: SweepFolder, unfinished: Sequence[int]) -> Plan:
-    """Jobs that run now must read what those before them read."""
+    """Jobs that run now must have the settings, files and code that those before them had."""
     plan, cache = Plan(), JobCache()
     with _original_working_dir(sweep):
         trials = [point.spec() for study, _ in _studies(sweep) for point in study.extremes()]
     for spec in itertools.chain((JobSpec.from_json(sweep.specs[index]) for index in unfinished), trials):
         plan.check(spec, cache)
     require_unchanged(sweep.header["files"], list(plan.files.values()), {})
+    for index in unfinished:
+        require_same_settings(sweep.record(index), JobSpec.from_json(sweep.specs[index]).config, sweep.path / JOBS)
+    for folder, record in sweep.records():
+        if record["status"] == "completed" or (folder / CHECKPOINT).exists():
+            require_same_code(record)
     return plan
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from runner.config.experiment import Experiment
 from runner.errors import ConfigError, RunError
 from runner.extras import import_extra
-from runner.record.sweep_folder import readable_record
+from runner.record.record import readable_record
 from runner.sweep.process import search_path
 from runner.sweep.supervisor import Task, Worker, WorkerLostError, record_loss
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from runner.config.job_spec import JobSpec
 from runner.errors import RunError
 from runner.record.folder import lock
+from runner.record.record import readable_record
 from runner.record.recording import recording
-from runner.record.sweep_folder import readable_record
 from runner.sweep.process import start_process
 
 
@@ -70,6 +70,5 @@ def record_loss(task: Task, error: BaseException) -> None:
         folder.mkdir(exist_ok=True)
         with lock(folder, wait=5):
             if not ((found := readable_record(folder)) and found["final"]):
-                with recording(JobSpec.from_json(task.spec), folder) as record:
-                    record.update(found or record)
+                with recording(JobSpec.from_json(task.spec), folder):
                     raise error

@@ -9,8 +9,10 @@ from runner.errors import ConfigError
 from runner.job.execution import execute
 from runner.job.preparation import prepare
 from runner.record.folder import lock
+from runner.record.integrity import is_done
+from runner.record.provenance import require_unchanged
+from runner.record.record import readable_record
 from runner.record.recording import recording
-from runner.record.sweep_folder import readable_record
 from runner.runtime.devices import find_devices
 from runner.runtime.job_cache import JobCache
 
@@ -34,9 +36,12 @@ class TaskRunner:
         try:
             folder.mkdir(exist_ok=True)
             with lock(folder):
-                if not ((found := readable_record(folder)) and found["final"]):
+                if not ((found := readable_record(folder)) and is_done(folder, found)):
                     with recording(spec, folder) as record:
-                        execute(prepare(spec, self._cache), folder, record, self._cache)
+                        job = prepare(spec, self._cache)
+                        if record["files"]:
+                            require_unchanged(record["files"], job.files(self._cache), {})
+                        execute(job, folder, record, self._cache)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
                 return {"stop": f"the disk is full ({error.strerror})"}

@@ -9,9 +9,11 @@ import jax
 import safetensors
 
 from runner.errors import ConfigError
+from runner.formats.checksum import is_whole
 from runner.formats.weights import write_tensors
 from runner.lowering.step import Tensors
 from runner.record.record import CHECKPOINT
+from runner.record.recording import log
 from runner.training.step import Carry
 
 
@@ -27,18 +29,21 @@ class Checkpoint:
 
     @classmethod
     def load(cls, folder: Path, start: Carry) -> "Checkpoint":
-        """The folder's checkpoint, or `start` if it has none."""
+        """The folder's checkpoint, or `start` if it has none that is whole."""
         if not (path := folder / CHECKPOINT).exists():
             return cls(start)
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                leaves = [file.get_tensor(key) for key in _by_path(start)]
-                names = [key for key in file.keys() if key.startswith("best/")]  # noqa: SIM118 (not a dict)
-                best = {key.removeprefix("best/"): file.get_tensor(key) for key in names}
-                history = json.loads(file.metadata()["history"])
-        except safetensors.SafetensorError as error:
-            raise ConfigError(f"{path} cannot be read ({error}); delete it to train from the start") from None
-        return cls(jax.tree.unflatten(jax.tree.structure(start), leaves), history, best)
+        if not is_whole(path):
+            log(folder, f"{CHECKPOINT} is damaged; training from the start")
+            return cls(start)
+        with safetensors.safe_open(path, "numpy") as file:
+            tensors, metadata = {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+        wanted = _by_path(start)
+        fits = all(key in tensors and tensors[key].shape == leaf.shape for key, leaf in wanted.items())
+        if not fits or "history" not in metadata:
+            raise ConfigError(f"{path} is not a checkpoint of this run; delete it to train from the start")
+        best = {key.removeprefix("best/"): value for key, value in tensors.items() if key.startswith("best/")}
+        carry = jax.tree.unflatten(jax.tree.structure(start), [tensors[key] for key in wanted])
+        return cls(carry, json.loads(metadata["history"]), best)
 
 
 def _by_path(carry: Carry) -> dict[str, Any]:
