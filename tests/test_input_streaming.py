@@ -97,6 +97,47 @@ def test_scale_spans_the_finite_values(row, expected):
     assert pictures(run([row], save={"images": True}).dir)["0"].tolist() == [expected]
 
 
+SHARPEN = {"type": "conv", "kernel": "sharpen", "mode": "same"}
+HIGH_PASS = {"type": "conv", "kernel": [[0, -1, 0], [-1, 4, -1], [0, -1, 0]], "mode": "same"}
+
+
+@pytest.mark.parametrize(
+    ("layers", "options"),
+    [
+        ([SHARPEN], {}),
+        ([SHARPEN], {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.4]}),
+        ([{"type": "residual", "layers": [HIGH_PASS]}, {"type": "activation", "fn": "relu"}], {}),
+    ],
+)
+def test_a_sharpened_photo_keeps_its_scale_and_clips(layers, options):
+    photo = noise(80, 90, 3) // 2 + 60
+    save_image(Path("photo.png"), photo)
+    expected = ndimage.convolve(photo.astype(float), np.array([[0, -1, 0], [-1, 5, -1], [0, -1, 0]])[..., None])
+    written = pictures(run("photo.png", layers, {"images": True}, **options).dir)["photo"]
+    np.testing.assert_array_equal(written[1:-1, 1:-1], expected.clip(0, 255)[1:-1, 1:-1])
+
+
+@pytest.mark.parametrize(
+    ("layers", "asked", "scale"),
+    [
+        ([{"type": "conv", "kernel": "box"}, {"type": "pool"}], "auto", [0, 1]),
+        ([{"type": "pool", "kind": "l2"}], "auto", [0.375, 0.4375]),
+        ([{"type": "pool"}], "output", [0.1875, 0.21875]),
+        ([{"type": "pool"}], [-1, 3], [-1, 3]),
+    ],
+)
+def test_the_layers_or_save_range_choose_the_scale(layers, asked, scale):
+    save_image(Path("dim.png"), np.uint8(np.kron([[48, 55]], np.ones((4, 4)))))
+    images = run("dim.png", layers, {"images": True, "range": asked}).record["output"]["images"]
+    assert [images["black"], images["white"]] == pytest.approx(scale, abs=0.01)
+
+
+@pytest.mark.parametrize("asked", [[1, 1], [1], "wide", [0, "a"], 255])
+def test_a_bad_range_is_refused(asked):
+    with pytest.raises(runner.ConfigError, match=r"save\.range: .*\[black, white\]"):
+        run([[1, 2]], save={"range": asked})
+
+
 def test_pictures_need_an_image():
     with pytest.raises(runner.ConfigError, match=r"save\.images needs an image"):
         run([[1, 2]], [{"type": "flatten"}], {"images": True})

@@ -14,6 +14,7 @@ from runner.errors import ConfigError, RunError
 from runner.importing import lasting_objects
 from runner.jax_setup import setup_jax
 from runner.job.preparation import prepare
+from runner.memory import is_out_of_memory
 from runner.record.record import LOG, Record
 from runner.runtime.job_cache import JobCache
 from runner.sweep.request import Request
@@ -56,7 +57,7 @@ def carry_out(run: "Run", cpu_devices: int | None = None) -> tuple[Path, Record]
         if run.folder is None or run.record is None:
             raise
         print(labelled("folder", shown_path(run.folder)), file=sys.stderr)
-        if run.job.experiment.train.epochs and not run.record["final"]:
+        if run.job.experiment.train.epochs and not run.record["final"] and not is_out_of_memory(error):
             print(labelled("resume", command("resume", run.folder)), file=sys.stderr)
         if isinstance(error, ConfigError) or not isinstance(error, Exception):
             raise

@@ -13,7 +13,7 @@ from runner.job.preparation import Job
 from runner.job.resources import pictures_per_example
 from runner.progress import Progress
 from runner.record.outputs import Outputs
-from runner.record.pictures import Pictures
+from runner.record.pictures import Pictures, choose_scale
 from runner.record.summary import ArraySummary
 from runner.runtime.stacks import Stacks
 
@@ -29,7 +29,10 @@ def run_forward(
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The record's `output` section, and the first batch, to time the stack on."""
     save, summary = job.experiment.save, ArraySummary()
-    pictures = Pictures(job.input, folder, pictures_per_example(job)) if save.images else None
+    pictures = None
+    if save.images:
+        scale = choose_scale(save, job.input, job.nodes, stacks.weights)
+        pictures = Pictures(job.input, folder, pictures_per_example(job), scale)
     watchers = [pictures, *watchers] if pictures else watchers
     first: np.ndarray | None = None
 

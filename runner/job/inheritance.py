@@ -16,7 +16,7 @@ from runner.record.stored_model import PREPROCESSING, StoredModel
 
 
 def expand_declared(declaration: Declaration) -> Expansion:
-    return expand(declaration.experiment.layers, declaration.sets)
+    return expand(declaration.experiment.layers, declaration.sets, declaration.experiment.blocks)
 
 
 def inherit(declaration: Declaration, model: StoredModel) -> Declaration:

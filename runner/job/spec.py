@@ -21,6 +21,6 @@ def own_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> J
     expansion = expand_declared(declaration)
     other_launchers = {"ray", "slurm"} - {experiment.launcher}
     config = experiment.model_dump(mode="json", exclude={"layers", *other_launchers})
-    config |= {"layers": expansion.resolved, "set": {}, "out": absolute(experiment.out)}
+    config |= {"layers": expansion.resolved, "set": {}, "blocks": {}, "out": absolute(experiment.out)}
     config = {key: config[key] for key in type(experiment).model_fields if key in config}
     return JobSpec(map_paths(config, absolute), list(declaration.overrides), expansion.changes, swept)

@@ -9,8 +9,8 @@ from runner.config.declaration import declare, draft
 from runner.config.interpolation import literal
 from runner.config.overrides import Override
 from runner.config.yaml_file import read_yaml
-from runner.job.preparation import Job, prepare
-from runner.job.spec import resolve_spec
+from runner.job.predicting import prepare_again
+from runner.job.preparation import Job
 from runner.machine import core_ids, keep_to_cores
 from runner.record.continuity import require_same_code, require_same_settings
 from runner.record.provenance import require_unchanged
@@ -30,7 +30,7 @@ def stored_job(
     if not folder.absolute().is_relative_to(config["out"]):
         config["out"] = "outputs"  # A folder that has been moved does not get to choose where we write.
     texts = [*record["overrides"], *map(str, overrides)]
-    job = prepare(resolve_spec(declare(draft(library, overrides, literal(config)), texts)), cache)
+    job = prepare_again(declare(draft(library, overrides, literal(config)), texts), folder, record, cache)
     require_unchanged(record["files"], job.files(cache), moved)
     return job
 

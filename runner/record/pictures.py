@@ -69,7 +69,7 @@ def choose_scale(save: Save, source: Input, nodes: Sequence[Node], weights: Arra
 class Pictures:
     """Writes each batch as it comes. If later ones widen the scale, the first `stale` examples are added again."""
 
-    def __init__(self, source: Input, folder: Path, per_example: int, rule: ScaleRule = "output") -> None:
+    def __init__(self, source: Input, folder: Path, per_example: int, rule: ScaleRule) -> None:
         self._input, self._folder = source, folder / PICTURES
         self._each, self._rule = per_example, rule
         self._low, self._high = math.inf, -math.inf
