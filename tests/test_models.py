@@ -136,6 +136,10 @@ def test_values_on_another_scale_are_refused_with_advice_that_works(run):
     with pytest.raises(runner.ConfigError) as refused:
         model.predict(x.astype(float))
     advice = str(refused.value).split("'")[1::2]
+    for settings, divided in ((advice, x.astype(float)), (["input.mean=0.2"], x / 255)):
+        np.testing.assert_allclose(
+            model.predict(x, settings).output, model.predict(divided, settings).output, atol=1e-4
+        )
     np.testing.assert_allclose(model.predict(x.astype(float), advice).output, model.predict(x).output, atol=1e-4)
 
 
@@ -222,6 +226,12 @@ def test_an_override_that_the_stack_needs_hides_no_other_difference(run):
         runner.run(NET | {"layers": too_wide}, [f"weights={run}", "set.conv.size=1", "set.pool.kind=avg"])
 
 
+def test_enabling_a_layer_does_not_ask_for_its_other_settings(run):
+    layers = [*LAYERS[:2], LAYERS[2] | {"enabled": False}, LAYERS[3]]
+    with pytest.raises(runner.ConfigError, match=r"trained: pool1\.kind is max here and avg in the run\."):
+        runner.run(NET | {"layers": layers}, [f"weights={run}", "vars.fn=tanh", "set.pool.enabled=true"])
+
+
 def test_preprocessing_in_a_file_must_agree_and_typed_preprocessing_wins(run):
     with pytest.raises(runner.ConfigError, match=r"input.mean is \[0.5\] here and \[0.3\] in the run"):
         evaluate(run, input={"source": "d", "mean": 0.5})
@@ -235,7 +245,7 @@ def test_sweeps_and_build_hold_to_the_same_rule(run, caplog):
     arguments = ["-m", "+experiment=net", f"weights={run}", "set.pool.kind=avg,max"]
     assert "activation1.fn is relu" in refusal(*arguments)
     done = cli(*arguments, "vars.fn=tanh")
-    assert done.stdout.count("3 classes: a, b, c") == 1
+    assert done.stdout.count("3 classes: a, b, c") == done.stdout.count("input.mean=[0.3] input.std=[0.5]") == 1
     assert [(row["input.mean"], row["test_examples"]) for row in runner.load_results(folder_of(done))] == [
         ([0.3], 6)
     ] * 2

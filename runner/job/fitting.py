@@ -52,12 +52,11 @@ def open_fitted(experiment: Experiment, origin: Origin | None) -> Fitted:
     if channels == (1, 3) and (strict or not given.gray):
         three = (given.std or (1.0,)) * 3  # With three values of `std`, one channel is repeated.
         fitted = changed(fitted, "grey is repeated to the model's three channels", std=three[:3])
-    if not origin.has_settings(given, "mean", "std"):
-        return fitted
-    if (white := _white(fitted, origin.facts)) > 1:
+    is_divided = max(given.std or [1]) > _FAR * max(origin.input["std"] or [1])  # By the user's own `std`.
+    if not is_divided and (white := _white(fitted, origin.facts)) > 1:
         note = f"the array is divided by {white}, as the model takes values from 0 to 1"
         return changed(fitted, note, **_rescaled(fitted.settings, white))
-    if strict and not experiment.train.epochs:
+    if strict and not experiment.train.epochs and origin.has_settings(given, "mean", "std"):
         _require_scale(fitted, origin.facts)
     return fitted
 

@@ -49,12 +49,21 @@ def _unasked(declaration: Declaration, model: StoredModel) -> Differences:
     for overrides in ([], list(_as_in_the_run(declaration, model))):
         with suppress(ConfigError):  # The files may not make a stack without the overrides.
             undone = declaration.undone(overrides)
-            untouched = replace(undone, sets=undone.sets[:1])
-            found = {key: found[key] for key in _differences(untouched, model) if key in found}
+            found = _still(found, _differences(replace(undone, sets=undone.sets[:1]), model))
     with suppress(ConfigError):  # A `set` entry may select nothing in the run.
         left = stack_differences(model, expand_declared(declaration), declaration.sets[1:])
-        found = {key: text for key, text in found.items() if key in left or key.startswith("input.")}
+        found = _still(found, left | {key: text for key, text in found.items() if key.startswith("input.")})
     return found
+
+
+def _still(found: Differences, other: Differences) -> Differences:
+    """Those that `other` has too. Of a layer that it lacks, or has with another type, it cannot clear any."""
+
+    def stays(key: str) -> bool:
+        layer = key.rpartition(".")[0]
+        return not other.keys().isdisjoint([key, layer, f"{layer}.type"])
+
+    return {key: text for key, text in found.items() if stays(key)}
 
 
 def _as_in_the_run(declaration: Declaration, model: StoredModel) -> Iterator[Override]:
