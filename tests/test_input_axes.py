@@ -114,6 +114,8 @@ def test_hyperstack(kind, axes):
 def test_channels_or_colour_frames_alone(kind):
     tifffile.imwrite("c.tif", x := noise(5, 6, 7), metadata={"axes": "CYX"}, **{kind: True})
     np.testing.assert_allclose(read("c.tif"), x.transpose(1, 2, 0)[None] / 255, atol=1e-7)
+    np.testing.assert_allclose(read("c.tif", layout="nhw")[..., 0], x / 255, atol=1e-7)
+    np.testing.assert_allclose(read("c.tif", layout="dhw")[0, ..., 0], x / 255, atol=1e-7)
     tifffile.imwrite("t.tif", x := noise(2, 6, 7, 3), metadata={"axes": "TYXS"}, **{kind: True})
     np.testing.assert_allclose(read("t.tif"), x / 255, atol=1e-7)
 

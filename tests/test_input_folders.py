@@ -138,8 +138,8 @@ def test_loose_pictures_beside_folders():
     make({"": 8, "{a,b}": 10})
     source = opened("d")
     assert (source.count, source.labels) == (8, None)
-    assert "a/, b/" in source.describe(None)["notes"][0]
-    assert opened("d/**/*").count == 28
+    [note] = source.describe(None)["notes"]
+    assert "a/, b/" in note and opened(note.split("'")[1]).count == 28
     assert sum(decided("d").sizes.values()) == 20 and "and 5 more" in decided("d").notes
 
 
@@ -200,6 +200,8 @@ def test_advice_on_splits_with_unknown_names(names):
     found = decided("d", validation=0, **advised(str(refusal.value)))
     assert (found.classes, found.sizes) == (["a", "b"], {"train": 20, "test": 6})
     assert opened("d", splits=False).classes == sorted([first, second])
+    with pytest.raises(ConfigError, match=r"input\.splits"):
+        opened("d", classes=["cat", "dog"])
 
 
 def test_advice_works_on_the_command_line_and_the_run_repeats():

@@ -50,7 +50,8 @@ class FolderReader:
         if not folder.pictures:
             raise ConfigError("; ".join(["it holds no images, IDX files or class folders", *self.notes.lines()]))
         for subfolder in folder.subfolders:
-            self.notes.pass_over(subfolder.shown, "beside loose pictures; a glob such as 'FOLDER/**/*' takes them all")
+            advice = f"the glob '{folder.path / '**' / '*'}' takes them all"
+            self.notes.pass_over(subfolder.shown, f"beside loose pictures; {advice}")
         return plain_pictures(folder.pictures, self.spec, self.notes)
 
     def _unwrap(self, folder: Folder, known: Collection[str], wants_labels: bool) -> Folder:
@@ -126,7 +127,7 @@ class FolderReader:
         self._pass_over_strays(folder)
         classes = self._class_folders(folder, may_be_splits=split is None)
         labels = {path: each.name for each in classes for path in each.pictures_below(self.notes)}
-        return Listing(folder.shown or "all", labels)
+        return Listing(folder.shown or "all", labels) if labels else None
 
     def _class_folders(self, folder: Folder, *, may_be_splits: bool) -> list[Folder]:
         classes, keys = [], subfolder_keys(folder)
@@ -142,7 +143,8 @@ class FolderReader:
                 self.notes.pass_over(each.shown, f"a split without labels; {AS_CLASSES}")
             else:
                 classes.append(each)
-        if may_be_splits and self.spec.splits is None and not self.classes:
+        are_listed = all(each.name in (self.classes or ()) for each in classes)
+        if may_be_splits and self.spec.splits is None and not are_listed:
             require_distinct_contents(classes)
             if spatial_axes(self.spec.layout) != "dhw":  # There, a class may well hold a folder for each scan.
                 require_no_wrapper(classes)
@@ -150,5 +152,5 @@ class FolderReader:
 
     def _pass_over_strays(self, folder: Folder) -> None:
         for path in folder.pictures:
-            reason = "in no class folder; a glob such as 'FOLDER/*' takes the loose pictures alone"
+            reason = f"in no class folder; the glob '{folder.path / '*'}' takes the loose pictures alone"
             self.notes.pass_over(folder.shown + path.name, reason)

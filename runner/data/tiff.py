@@ -28,7 +28,7 @@ def read_headers(path: Path, spec: InputSpec) -> list[dict[str, Any]]:
     """The stored shape of each picture in the file, and the other fields of its `Picture`."""
     with _raising_damage(), tifffile.TiffFile(path) as file:
         size = path.stat().st_size
-        pictures = [(volume, pages) for volume, stack in enumerate(arrange_pages(file)) for pages in stack]
+        pictures = [(volume, pages) for volume, stack in enumerate(arrange_pages(file, spec.layout)) for pages in stack]
         return [
             {
                 "stored": (

@@ -9,7 +9,7 @@ from runner.errors import ConfigError
 Stacks = list[list[list[Any]]]  # Pages by volume, slice and channel.
 
 
-def arrange_pages(file: Any) -> Stacks:
+def arrange_pages(file: Any, layout: str | None) -> Stacks:
     """Thumbnails and masks are left out. Without ImageJ's, OME's or tifffile's axes, each page is a slice."""
     pages = [page.aspage() for page in file.pages]
     pages = [page for page in pages if not (page.is_reduced or page.is_mask)]
@@ -18,13 +18,15 @@ def arrange_pages(file: Any) -> Stacks:
     if (file.imagej_metadata or {}).get("images", 0) > len(pages):
         raise ConfigError("it is an ImageJ stack without a page for each image; save it as an image sequence")
     has_axes = file.is_imagej or file.is_ome or (file.is_shaped and '"axes"' in pages[0].description)
-    if len(pages) == 1 or not has_axes:
-        return [[[page] for page in pages]]
+    slices = [[[page] for page in pages]]
+    if len(pages) == 1 or not has_axes or layout == "nhw":
+        return slices
     by_offset = {page.offset: page for page in pages}
     stacks = [stack for series in file.series for stack in _arrange_series(file, series, by_offset)]
     if sum(len(channels) for stack in stacks for channels in stack) != len(pages):
         raise ConfigError("its pages do not match its description of their channels and slices; save it again")
-    return stacks
+    # tifffile calls the pages channels unless it is told otherwise, so a layout without channels overrules that.
+    return slices if layout in ("dhw", "ndhw") and len(stacks) == len(stacks[0]) == 1 else stacks
 
 
 def _arrange_series(file: Any, series: Any, by_offset: dict[int, Any]) -> Stacks:
