@@ -17,7 +17,7 @@ SHORTENED = {
     "resnet18": ["weights=null", "input.crop=32"],
     "shift_tolerance": ["seed=0", "train.epochs=1", "input.limit=40", "input.shift=[0,1]"],
 }
-WITH_TESTS_OF_THEIR_OWN = {"textbook", "padding", "pooling", "edges", "vanishing_gradient"}
+WITH_TESTS_OF_THEIR_OWN = {"textbook", "padding", "pooling", "edges", "vanishing_gradient", "signal", "checkerboard"}
 
 
 def plane(name, *overrides):
@@ -48,3 +48,13 @@ def test_edges_is_scipys_sobel():
 def test_the_gradient_vanishes_with_sigmoid_alone():
     sigmoid, relu = runner.run("vanishing_gradient", ["seed=0", "train.epochs=1"]).rows
     assert sigmoid["grad_ratio"] < 1e-3 and relu["grad_ratio"] > 0.1
+
+
+def test_the_signal_has_the_steps_that_its_header_promises():
+    slope = runner.run("signal", QUICK).output[0, :, 0]
+    assert slope.tolist() == [0, 0, 0, 0, 1, 3, 3, 1, 0, 0, -1, -3, -3, -1, 0, 0]
+
+
+def test_transposed_convolutions_alone_leave_a_checkerboard():
+    spread = {row["set.up.type"]: row["output_std"] for row in runner.run("checkerboard", ["seed=0"]).rows}
+    assert spread["resize_conv"] < 1e-6 < 0.1 < min(spread["transposed_3x3"], spread["transposed_4x4"])
