@@ -20,6 +20,7 @@ from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
 from runner.report import example as examples
 from runner.report.colours import Scale
 from runner.report.groups import estimate, pareto_front
+from runner.report.maps import lines
 from runner.report.page import make_report
 from runner.report.walkthrough import worked_step
 from runner.runtime.job_cache import JobCache
@@ -182,3 +183,20 @@ def test_every_sum_shown_adds_up_and_points_at_its_own_terms():
             terms = re.findall(r"-?\d+", re.split(r" / | \+ bias| = ", cell.working)[0])
             assert sorted(terms) == sorted(filter(None, map(texts.get, cell.sources.split())))
         checked += 1
+
+
+def test_a_signal_is_drawn_as_lines_and_worked_step_by_step():
+    text, figures = report_of(runner.run("signal", QUICK).dir)
+    assert {"input.png", "kernels-smooth.png", "maps-slope.png"} <= figures
+    assert "1\N{MULTIPLICATION SIGN}0.25 + 8\N{MULTIPLICATION SIGN}0.5 + 9\N{MULTIPLICATION SIGN}0.25 = 6.5" in text
+    spiky = np.zeros((100_000, 1))
+    spiky[54_321] = 7
+    assert lines(spiky).axes[0].lines[0].get_ydata().max() == 7
+
+
+def test_a_graph_on_a_volume_is_drawn_as_slices():
+    config = {"stack": "unet", "input": {"source": "random", "shape": [16, 8, 8], "layout": "dhw"}}
+    text, figures = report_of(runner.run(config, [*QUICK, "vars.width=2"]).dir)
+    assert {"kernels-up1.up.png", "maps-up1.concat1.png"} <= figures
+    assert "16x8x8x4, the first 2 channels, slices 1, 3, 5, 7, 9, 11, 13, 15 from left to right" in text
+    assert "concat, from up1.up, down1.activation2" in text

@@ -28,7 +28,7 @@ class Example:
 
     nodes: Sequence[Node] = ()
     weights: Arrays = field(default_factory=dict)
-    input: np.ndarray | None = None  # [height, width, channels]
+    input: np.ndarray | None = None  # [*spatial, channels]
     name: str | None = None
     note: str | None = None
 
@@ -53,7 +53,8 @@ def recover(folder: Path, record: Record, cache: JobCache) -> Example:
         example = Example(job.nodes, weights, name=job.input.names[0] if job.input.names else None)
         example.nodes, example.input = _affordable(job.nodes, x)
         if example.input.shape != x.shape:
-            example.note = f"The example is large, so these are of its central {dims(example.input.shape[:2])} pixels."
+            part = f"{dims(example.input.shape[:-1])} {'pixels' if x.ndim == 3 else 'cells'}"
+            example.note = f"The example is large, so these are of its central {part}."
     except (ConfigError, OSError) as error:
         example.note = f"Feature maps cannot be recomputed: {error}."
     return example
@@ -71,15 +72,21 @@ def _affordable(nodes: Sequence[Node], x: np.ndarray) -> tuple[Sequence[Node], n
     """The stack and its input, cropped about the centre until the reference is quick."""
     weights = _weight_shapes(nodes)
     while sum(map(_work, nodes)) > _MOST_WORK or max(math.prod(node.output_shape) for node in nodes) > _MOST_VALUES:
-        rows, columns = (size // 8 for size in x.shape[:2])
-        x = x[rows : x.shape[0] - rows, columns : x.shape[1] - columns]
+        uncut, x = x, x[tuple(map(_centre, x.shape[:-1]))]
         try:
             nodes = infer_shapes(nodes, x.shape)
         except ConfigError:
-            rows = columns = 0
-        if not (rows or columns) or _weight_shapes(nodes) != weights:
+            x = uncut
+        if x.shape == uncut.shape or _weight_shapes(nodes) != weights:
             raise ConfigError("the stack is too large to work through in float64")
     return nodes, x
+
+
+def _centre(length: int) -> slice:
+    """About three quarters of an axis. A multiple of 32 suits stacks that halve their input and double it again."""
+    cut = length // 8
+    kept = length - 2 * cut
+    return slice(cut, cut + (kept // 32 * 32 or kept))
 
 
 def _work(node: Node) -> int:

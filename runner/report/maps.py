@@ -11,22 +11,31 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from runner.report.colours import LARGEST, Scale, ink_on
-from runner.report.figures import MUTED, chart, named_ticks, whole_ticks
+from runner.report.figures import COLOURS, MUTED, chart, named_ticks, whole_ticks
 
-MOST_PLANES = 16
+MOST_PLANES, MOST_LINES = 16, len(COLOURS)
 _PER_ROW = 8
 _MOST_PIXELS = 640  # Along a side: more than a tile shows.
 _MOST_NUMBERED = 9  # Cells along a side.
 _DETAILED = 64  # Planes with more pixels along a side get the page's whole width.
-_MOST_BARS, _MOST_LINES = 64, 512
+_MOST_BARS, _MOST_DOTS, _MOST_STRETCHES = 64, 40, 512
 # In inches.
 _ROW, _WIDE_ROW, _LARGEST_TILE, _LARGEST_CELL = 4.6, 10.4, 2.5, 0.34
 _GAP, _MARGIN, _BAR = 0.07, 0.08, 0.72
 
 
 def planes_of(values: np.ndarray, most: int = MOST_PLANES) -> list[np.ndarray]:
-    """The first channels of [height, width, channels], shrunk to a size that can be shown."""
-    return [_shrunk(values[:, :, channel]) for channel in range(min(values.shape[2], most))]
+    """The first channels of an image, or slices of a volume's first channels, shrunk to a size that can be shown."""
+    if values.ndim == 3:
+        return [_shrunk(values[:, :, channel]) for channel in range(min(values.shape[2], most))]
+    channels, depths = shown_slices(values.shape, most)
+    return [_shrunk(values[depth, :, :, channel]) for channel in range(channels) for depth in depths]
+
+
+def shown_slices(shape: Sequence[int], most: int) -> tuple[int, list[int]]:
+    """How many of a volume's channels fit in `most` planes, and at which evenly spread depths."""
+    count = min(shape[0], _PER_ROW, most)
+    return min(shape[3], most // count), [(2 * index + 1) * shape[0] // (2 * count) for index in range(count)]
 
 
 def _shrunk(plane: np.ndarray) -> np.ndarray:
@@ -35,9 +44,11 @@ def _shrunk(plane: np.ndarray) -> np.ndarray:
     return np.asarray(Image.fromarray(plane.astype(np.float32)).reduce(factor))
 
 
-def mosaic(planes: Sequence[np.ndarray], scale: Scale | None = None, largest: float = _LARGEST_TILE) -> Figure:
+def mosaic(
+    planes: Sequence[np.ndarray], scale: Scale | None = None, largest: float = _LARGEST_TILE, per_row: int = _PER_ROW
+) -> Figure:
     """Planes of one size in rows, on one scale. Planes with three channels in [0, 1] are colour pictures."""
-    columns = min(len(planes), _PER_ROW)
+    columns = min(len(planes), per_row)
     rows = math.ceil(len(planes) / columns)
     row = _WIDE_ROW if max(planes[0].shape[:2]) > _DETAILED else _ROW
     side = min((row + _GAP) / columns - _GAP, largest, max(_LARGEST_CELL * max(planes[0].shape[:2]), 0.7))
@@ -78,12 +89,37 @@ def _write_numbers(axes: Axes, plane: np.ndarray, pixels: np.ndarray, box: tuple
         axes.text(x, y, text, ha="center", va="center", fontsize=7, color=ink_on(pixels[row, column]))
 
 
+def maps(
+    values: np.ndarray, scale: Scale | None = None, largest: float = _LARGEST_TILE, most: int = MOST_PLANES
+) -> Figure:
+    """An image's channels side by side, or a row of slices for each channel of a volume."""
+    per_row = _PER_ROW if values.ndim == 3 else len(shown_slices(values.shape, most)[1])
+    return mosaic(planes_of(values, most), scale, largest, per_row)
+
+
+def lines(values: np.ndarray, size: tuple[float, float] = (4.6, 1.6)) -> Figure:
+    """A signal [length, channels], a line for each of its first channels. A long one keeps each stretch's extremes."""
+    figure, axes = chart("", "", size)
+    heights = np.where(np.isfinite(values[:, :MOST_LINES]), values[:, :MOST_LINES], np.nan).astype(float)
+    heights, places = heights.clip(-LARGEST, LARGEST), np.arange(len(values))
+    if len(values) > 2 * _MOST_STRETCHES:
+        starts = np.arange(_MOST_STRETCHES) * len(values) // _MOST_STRETCHES
+        extremes = np.stack([np.fmin.reduceat(heights, starts), np.fmax.reduceat(heights, starts)], 1)
+        heights, places = extremes.reshape(-1, heights.shape[1]), starts.repeat(2)
+    axes.plot(places, heights, linewidth=1, marker="o" if len(values) <= _MOST_DOTS else "", markersize=3)
+    axes.tick_params(labelsize=7.5)
+    whole_ticks(axes)
+    return figure
+
+
 def picture(values: np.ndarray) -> Figure:
     """An input as a viewer would show it: in colour, stretched to [0, 1] if it was normalised, or in grey."""
+    if values.ndim == 2:
+        return lines(values)
     planes = planes_of(values)
     scale = Scale.of(planes, grey=True)
-    if len(planes) != 3:
-        return mosaic(planes, scale)
+    if values.shape[2:] != (3,):
+        return maps(values, scale)
     colours = (np.stack(planes, -1) - scale.low) / (max(scale.high, 1) - scale.low)
     return mosaic([np.nan_to_num(colours).clip(0, 1)])
 
@@ -93,7 +129,7 @@ def bars(values: np.ndarray, names: Sequence[str] = ()) -> Figure:
     figure, axes = chart("", "", (3.3, 1.45))
     heights = np.where(np.isfinite(values), values, 0).astype(float).clip(-LARGEST, LARGEST)
     if len(values) > _MOST_BARS:
-        runs = np.array_split(heights, min(len(values), _MOST_LINES))
+        runs = np.array_split(heights, min(len(values), _MOST_STRETCHES))
         starts = np.cumsum([0, *map(len, runs[:-1])])
         axes.vlines(starts, [run.min(initial=0) for run in runs], [run.max(initial=0) for run in runs], linewidth=0.9)
     else:
