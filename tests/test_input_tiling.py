@@ -23,9 +23,16 @@ def random_layer(rng):
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
-    kind = pick("conv", "conv", "pool", "residual")
+    kind = pick("conv", "conv", "pool", "residual", "pad", "branches")
+    if kind == "pad":
+        return {"type": kind, "padding": rng.integers(-3, 4, (2, 2)).tolist(), "boundary": pick("zero", "reflect")}
+    if kind == "branches":
+        cropped = {"type": "pad", "name": "cropped", "padding": [[-2, 0], -1]}
+        filtered = {"type": "conv", "from": "input", "filters": 1, "size": 3}
+        merged = {"type": pick("concat", "multiply"), "from": ["cropped", "conv1"]}
+        return {"type": "block", "name": f"b{rng.integers(10**9)}", "layers": [cropped, filtered, merged]}
     if kind == "residual":
-        return {"type": kind, "layers": [{"type": "conv", "filters": 1, "size": pair(4), "mode": "same"}]}
+        return {"type": kind, "layers": [{"type": "conv", "groups": "depthwise", "size": pair(4), "mode": "same"}]}
     window = {"type": kind, "size": pair(4), "stride": pick(1, 1, pair(3)), "dilation": pick(1, 1, pair(2))}
     if kind == "pool":
         return window | {"kind": pick("max", "avg", "l2"), "mode": pick("valid", "same"), "ceil": pick(True, False)}
@@ -68,6 +75,18 @@ def test_photos_of_any_size_share_one_tile():
     assert len(set(map(id, tilings.values()))) == 1
 
 
-@pytest.mark.parametrize("layer", [SOBEL | {"boundary": "wrap"}, {"type": "global_pool"}, SOBEL | {"padding": 200}])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        SOBEL | {"boundary": "wrap"},
+        SOBEL | {"padding": 200},
+        {"type": "global_pool"},
+        {"type": "upsample", "scale": 2},
+        {"type": "conv_transpose", "filters": 1, "size": 2},
+        {"type": "groupnorm", "groups": 1},
+        {"type": "pool", "output": 2},
+        {"type": "reshape", "shape": [-1, 10, 1]},
+    ],
+)
 def test_stacks_that_look_far_run_whole(layer):
     assert not plan_tilings(graphs_of([layer], [(300, 310), (320, 330)]))

@@ -92,7 +92,7 @@ def _as_pair(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return (value, value)
     if len(value) != 2:
-        raise ValueError(f"{brief(value)} is not valid; it should be n or a pair such as [h, w]")
+        raise ValueError(f"{brief(value)} is not valid; it should be n, or [before, after]")
     return value
 
 
@@ -125,7 +125,6 @@ Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 _Extent = Annotated[int, Field(ge=1, le=limits.WINDOW_EXTENT), BeforeValidator(_not_boolean)]
 _Margin = Annotated[int, Field(ge=0, le=limits.WINDOW_EXTENT), BeforeValidator(_not_boolean)]
-Pair = Annotated[tuple[_Extent, _Extent], BeforeValidator(_as_pair, _Extent | tuple[_Extent, _Extent])]
 _Signed = Annotated[int, Field(ge=-limits.WINDOW_EXTENT, le=limits.WINDOW_EXTENT), BeforeValidator(_not_boolean)]
 _Sides = Annotated[tuple[_Margin, _Margin], BeforeValidator(_as_pair)]
 _SignedSides = Annotated[tuple[_Signed, _Signed], BeforeValidator(_as_pair)]
