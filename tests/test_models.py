@@ -101,7 +101,7 @@ def test_photos_go_through_training_and_come_out_of_predict_with_their_class_nam
                 np.testing.assert_allclose(model.predict(source).output, expected, atol=1e-4)
         shutil.rmtree("model")
         again = cli("rerun", predicted)
-        assert "rerun     identical" in again.stdout
+        assert "rerun     identical" in again.stdout and rows_of(folder_of(again) / "predictions.csv") == rows
 
 
 def test_predictions_are_the_trained_function_worked_by_hand(run):
@@ -282,6 +282,7 @@ def test_a_test_figure_never_counts_an_example_that_was_trained_on():
         len(unseen),
         40 - len(unseen),
     )
+    assert record_of(folder_of(cli("rerun", second.dir)))["metrics"]["test_examples"] == len(unseen)
 
 
 def test_examples_in_both_splits_are_counted_and_score_as_they_did_in_training():
@@ -311,6 +312,16 @@ def test_fine_tuning_keeps_the_numbering_of_known_classes_and_reports_a_new_head
     for words in ("loaded 2 of 4 tensors", "2 drawn afresh: dense1.weight", "2 left over", "activation1.fn is relu"):
         assert words in done.stdout
     assert runner.load(folder_of(done)).classes == ["down", "up"]
+
+
+def test_a_model_of_signals_takes_them_with_or_without_batch_and_channel_axes():
+    x, y = np.eye(3, dtype=np.float32).repeat(4, 1)[np.arange(30) % 3], np.array(list(ROWS))[np.arange(30) % 3]
+    np.savez("signals.npz", x=x[..., None], y=y)
+    config = {"input": {"source": "signals.npz", "layout": "nwc", "crop": 10}, "layers": LAYERS[-1:], "train": TRAIN}
+    model = runner.load(runner.run(config, ["timing.repeats=0"]).dir)
+    for source in (x[:3, :, None], x[:3, None], x[:3]):
+        assert model.predict(source).classes == list("abc")
+    assert model.predict(x[1]).classes == model.predict(x[1, :, None]).classes == ["b"]
 
 
 def test_more_than_100_class_names_are_kept():

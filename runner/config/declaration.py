@@ -30,7 +30,7 @@ class Declaration:
         return list(self.tree.get(_TYPED, ()))
 
     def undone(self, overrides: Sequence[Override] = ()) -> "Declaration":
-        """With `layers` and `vars` as the files have them, and then `overrides`. The command's `set` entries stay."""
+        """With `layers`, `vars` and `blocks` as the files have them, and then `overrides`. `set` entries stay."""
         tree = {**self.tree, **self.tree.get(_AS_WRITTEN, {})}
         for override in overrides:
             tree = _apply(tree, override)
@@ -52,7 +52,7 @@ def draft(library: Library, overrides: Sequence[Override], base: Mapping[str, An
     stack = next((override.value for override in reversed(overrides) if override.key == "stack"), stack)
     if stack is not None:
         tree = _with_stack(tree, stack, library.compose([Override("stack", stack)]))
-    written = tree.get(_AS_WRITTEN) or {key: tree.get(key) for key in ("layers", "vars")}
+    written = tree.get(_AS_WRITTEN) or {key: tree.get(key) for key in ("layers", "vars", "blocks")}
     typed = list(tree.get(_TYPED, ()))
     for override in overrides:
         if override.key != "stack" and not library.chooses(override):

@@ -65,8 +65,10 @@ class StoredStack:
 
     def _links(self) -> tuple[Link, ...]:
         links = expand(self.experiment.layers).links
-        for path in {path for link in links for path in link.layer.files()}:
-            self._require_unchanged(str(path), path)
+        read = {path.resolve() for link in links for path in link.layer.files() if path.is_file()}
+        for source in {self._moved.get(entry["source"], entry["source"]) for entry in self._files}:
+            if Path(source).resolve() in read:
+                self._require_unchanged(source, Path(source))
         return links
 
     def _loaded_file(self, source: str) -> Path:
