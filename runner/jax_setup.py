@@ -3,12 +3,12 @@
 import os
 
 from runner.allocator import keep_freed_memory
-from runner.machine import usable_cores
 
 
 def setup_jax(cpu_devices: int | None = None) -> None:
-    """Give JAX one CPU device per core, direct CPU calls and quiet logs. Call it before JAX first computes.
+    """Give JAX direct CPU calls and quiet logs. Call it before JAX first computes.
 
+    One CPU device uses every core; `cpu_devices` makes more, for programs that want them.
     Settings already made in the environment are kept.
     """
     keep_freed_memory()
@@ -18,5 +18,6 @@ def setup_jax(cpu_devices: int | None = None) -> None:
 
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)  # Handing a call to a thread outlasts a small stack.
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        jax.config.update("jax_num_cpu_devices", cpu_devices or usable_cores())
+    is_unset = jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", "")
+    if cpu_devices and is_unset:
+        jax.config.update("jax_num_cpu_devices", cpu_devices)

@@ -57,22 +57,11 @@ def guarded_array(shape, dtype, at_end=True):
     return np.frombuffer(memory, dtype, math.prod(shape), mmap.PAGESIZE + (inner - size) * at_end).reshape(shape)
 
 
-def call_directly(name, arguments, results, scratch_bytes, *, items=None, at_end=True):
-    """Run a registered kernel on NumPy arrays, without XLA. With `items`, only those."""
-    scratch = guarded_array((1, scratch_bytes), np.uint8, at_end)
-    scratch[:] = 0xFF  # NaN, so that reading what was never written shows.
-    arrays = [*arguments, *results, scratch]
-    dims = [np.array(array.shape, np.int64) for array in arrays]
-    buffers = [ffi.Buffer(data=a.ctypes.data, dims=d.ctypes.data) for a, d in zip(arrays, dims, strict=True)]
-    addresses = np.array([ctypes.addressof(buffer) for buffer in buffers], np.uint64)
-    frame = ffi.CallFrame(
-        args=ffi.Args(size=len(arguments), args=addresses.ctypes.data),
-        rets=ffi.Rets(size=len(results) + 1, rets=addresses[len(arguments) :].ctypes.data),
-    )
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 3)
-    function = signature(loader._engines[name].get_function_address("handler" if items is None else "work"))
-    for item in items or [0]:
-        function(ctypes.addressof(frame), 0, item)
+def _spoilt(shape, dtype, at_end=True):
+    """Full of NaN, so that reading what was never written shows."""
+    array = guarded_array(shape, dtype, at_end)
+    array.reshape(-1).view(np.uint8)[:] = 0xFF
+    return array
 
 
 def _invoke_guarded(name, results, scratch, arrays):
@@ -82,12 +71,14 @@ def _invoke_guarded(name, results, scratch, arrays):
             inputs = [guarded_array(value.shape, value.dtype, at_end) for value in values]
             for copy, value in zip(inputs, values, strict=True):
                 copy[...] = value
-            outputs = [guarded_array(result.shape, result.dtype, at_end) for result in results]
-            for output in outputs:
-                output.reshape(-1).view(np.uint8)[:] = 0xFF
-            call_directly(name, inputs, outputs, scratch[1], at_end=at_end)
+            outputs = [_spoilt(result.shape, result.dtype, at_end) for result in results]
+            own_scratch = _spoilt((1, scratch[1]), np.uint8, at_end)
+            ffi.call_with_arrays(loader.address(name, "handler"), inputs, [*outputs, own_scratch])
             outcomes = [np.array(output) for output in outputs]
         return outcomes
+
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        return run(*arrays)
 
     # As bytes, since a callback's thread may not be in 64-bit mode.
     def on_bytes(*raw):
@@ -115,5 +106,6 @@ def run_last_item(subject, *arguments):
     arrays, structure = jax.tree.flatten(arguments)
     name, scratch_bytes = kernel._registered(subject, structure, tuple(array.dtype for array in arrays))
     results = jax.tree.map(lambda result: guarded_array(result.shape, result.dtype), subject.results)
-    call_directly(name, arrays, jax.tree.leaves(results), scratch_bytes, items=[subject.items - 1])
+    outputs = [*jax.tree.leaves(results), _spoilt((1, scratch_bytes), np.uint8)]
+    ffi.call_with_arrays(loader.address(name, "work"), arrays, outputs, 0, subject.items - 1, -1)
     return results

@@ -2,12 +2,11 @@
 
 import jax
 import numpy as np
-import pytest
 
-import runner
-from runner.graph.nodes import reference_outputs
-from runner.lowering import conv_lowerings
-from runner.runtime import split
+from runner.config.compute import Compute
+from runner.graph.expansion import expand
+from runner.graph.nodes import infer_shapes, initial_weights, reference_outputs
+from runner.runtime.stack import Stack
 
 RELU, POOL, NORM = {"type": "activation", "fn": "relu"}, {"type": "pool"}, {"type": "batchnorm"}
 
@@ -26,7 +25,8 @@ def normal(shape, seed=0):
 
 def build(layers, shape, **compute):
     """A stack whose biases and running statistics are not the zeros and ones that would hide a mistake."""
-    stack = runner.build(layers, shape, cache=False, **compute)
+    nodes = infer_shapes(expand(layers).links, shape[1:])
+    stack = Stack(nodes, initial_weights(nodes, 0), Compute(**compute))
     weights = jax.device_get(stack.params | stack.state)
     for seed, (key, value) in enumerate(sorted(weights.items())):
         if value.ndim == 1:
@@ -53,7 +53,7 @@ def weighted_sum(y, weights):
 def trainer(stack, x, key=0):
     """params -> (loss, state, gradients) of one training step, with a loss that weighs every output differently."""
     weights = normal((len(x), *stack.nodes[-1].output_shape), 1).astype(stack.compute.storage_dtype)
-    step = jax.jit(stack.gradient(weighted_sum, len(x)), compiler_options=stack.compiler_options(len(x)))
+    step = jax.jit(stack.gradient(weighted_sum, len(x)))
 
     def run(params=None):
         with stack.numerics():
@@ -63,54 +63,68 @@ def trainer(stack, x, key=0):
     return run
 
 
+def pullbacks(stack):
+    """(x, dy, params) -> (y, dx, the parameters' gradients), compiled once."""
+
+    @jax.jit
+    def both_ways(x, dy, params):
+        y, pull = jax.vjp(stack.apply, params, x)
+        return y, *pull(dy)[::-1]
+
+    def run(x, dy, params=None):
+        with stack.numerics():
+            arguments = jax.device_get((x, dy, params or stack.params))
+            return jax.device_get(both_ways(*jax.tree.map(lambda a: a.astype(stack.compute.dtype), arguments)))
+
+    return run
+
+
 def random_conv(draw):
-    """A convolution with any of the settings, and an input shape that it fits."""
-    groups = draw.choice((1, 1, 1, 2, "depthwise"))
-    channels, filters = (draw.choice((1, 3, 6, 11, 16, 20, 32, 40)) for _ in range(2))
-    if groups == 2:
-        channels, filters = 2 * channels, 2 * filters
-    elif groups == "depthwise":
-        filters = channels * draw.choice((1, 2))
-    usual = draw.random() < 0.5
-    layer = conv(
-        filters,
-        [draw.choice((3, 3, 4, 5) if usual else (1, 2, 3, 5)) for _ in range(2)],
-        groups=groups,
-        stride=1 if usual else [draw.randint(1, 3) for _ in range(2)],
-        dilation=[draw.choice((1, 1, 2, 3)) for _ in range(2)],
-        mode=draw.choice(("same", "valid", "full")),
-        padding=[[draw.choice((0, 0, 1, 4)) for _ in range(2)] for _ in range(2)],
-        boundary=draw.choice(("zero", "zero", "reflect", "wrap")),
-        flip=draw.random() < 0.3,
-        bias=draw.random() < 0.7,
-    )
-    return layer, (draw.choice((1, 2, 3, 6, 7)), draw.randint(13, 24), draw.randint(13, 24), channels)
+    """A convolution with any of the settings, and an input shape that it fits. Sizes of 1 and odd counts abound."""
+    axes, groups = draw.choice((1, 2, 2, 2, 3)), draw.choice((1, 1, 1, 2, 3, "depthwise"))
+    channels, filters = (draw.choice((1, 2, 3, 7, 16, 17, 33, 70)) for _ in range(2))
+    if groups == "depthwise":
+        filters = channels * draw.choice((1, 1, 2))
+    elif groups > 1:
+        channels, filters = groups * (channels // 2 + 1), groups * (filters // 2 + 1)
+
+    def each(*choices):
+        return [draw.choice(choices) for _ in range(axes)]
+
+    layer = conv(filters, each(1, 2, 3, 3, 5), groups=groups, stride=each(1, 1, 2, 3), dilation=each(1, 1, 2, 7))
+    layer["bias"], shape = draw.random() < 0.7, (draw.choice((1, 2, 5)), *each(1, 2, 5, 9, 30 // axes), channels)
+    if draw.random() < 0.25:
+        del layer["mode"]
+        cut = [[(size - 1) // 2, 0] for size in layer["size"]]
+        extra = [draw.randrange(stride) for stride in layer["stride"]]
+        return layer | {"type": "conv_transpose", "padding": cut, "output_padding": extra}, shape
+    settings = {"mode": draw.choice(("same", "same", "full")), "padding": each([0, 0], [0, 0], [1, 0], [0, 4])}
+    return layer | settings | {
+        "boundary": draw.choice(("zero", "zero", "edge", "wrap")),
+        "flip": draw.random() < 0.3,
+    }, shape
 
 
-# By case: the lowering that it gets under `small_thresholds`, the layer, and the input's shape.
+def random_pool(draw, axes):
+    size = [draw.choice((1, 2, 2, 3, 5)) for _ in range(axes)]
+    tiling = {"size": size, "kind": draw.choice(("max", "max", "avg", "l2")), "mode": "same"}
+    return POOL | tiling | draw.choice(({}, {"stride": 1}, {"stride": 2, "count_padding": True}))
+
+
+# By case: the lowering that it gets, the layer, and the input's shape.
 CASES = {
-    "winograd": ("winograd", conv(16), (4, 14, 15, 16)),
-    "winograd, odd channels": ("winograd", conv(20, [5, 4], mode="full", boundary="reflect"), (2, 11, 12, 11)),
-    "winograd, dilated": ("winograd", conv(16, dilation=[2, 3]), (2, 15, 16, 16)),
-    "winograd, in strips": ("winograd", conv(16, mode="valid"), (1, 63, 60, 16)),
-    "winograd, grouped": ("winograd_by_group", conv(32, groups=2), (2, 16, 16, 32)),
-    "few inputs": ("slices", conv(6, [2, 3], stride=[2, 1], flip=True), (2, 9, 10, 3)),
-    "depthwise": ("slices", conv(16, groups="depthwise", stride=2), (2, 9, 10, 8)),
-    "small groups": ("slices", conv(6, 2, groups=3, dilation=2), (2, 9, 10, 6)),
-    "1x1": ("patches", conv(16, 1, stride=2), (2, 9, 9, 16)),
-    "short rows": ("patches", conv(32, stride=2), (2, 9, 10, 32)),
+    "few inputs": ("direct", conv(6, [2, 3], stride=[2, 1], flip=True), (2, 9, 10, 3)),
     "strided": ("direct", conv(32, stride=[2, 3], dilation=[3, 2], padding=[[4, 0], [0, 1]]), (2, 13, 40, 16)),
-    "long stride": ("direct", conv(32, 4, stride=4), (2, 9, 50, 16)),
-    "mostly padding": ("plain", conv(4, dilation=30), (2, 9, 10, 2)),
-    "few outputs": ("direct", conv(4, 2, mode="full"), (2, 9, 10, 12)),
+    "1x1, several panels": ("direct", conv(200, 1), (3, 9, 9, 40)),
+    "heavy weights": ("direct", conv(130, stride=2), (1, 9, 9, 384)),
+    "groups": ("direct", conv(6, 2, groups=3, dilation=2, boundary="reflect"), (2, 9, 10, 6)),
+    "mostly padding": ("direct", conv(4, dilation=30), (2, 9, 10, 2)),
+    "signal": ("direct", conv(5, 9, stride=2), (2, 3000, 2)),
+    "depthwise": ("depthwise", conv(200, groups="depthwise", stride=2), (2, 19, 20, 100)),
+    "transposed": (
+        "direct",
+        {"type": "conv_transpose", "filters": 10, "size": 4, "stride": 2, "groups": 2},
+        (2, 9, 8, 6),
+    ),
+    "dense": ("dense", dense(20), (3, 6, 7, 90)),
 }
-
-
-@pytest.fixture(autouse=True)
-def small_thresholds(monkeypatch):
-    """Lets arrays that are quick to test take the paths made for large ones."""
-    monkeypatch.setattr(conv_lowerings, "_WINOGRAD_FLOPS", 0)
-    monkeypatch.setattr(conv_lowerings, "_CACHE_BYTES", 2**16)
-    monkeypatch.setattr(conv_lowerings, "_STRIPS", 4)
-    monkeypatch.setattr(split, "_SHARE_FLOPS", 1)
-    monkeypatch.setattr(split, "_FLOPS_PER_PARAMETER", 0)

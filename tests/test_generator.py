@@ -48,7 +48,7 @@ class Map(kernel.Kernel):
 
 
 def activating(fn, length, dtype="float32", cache=True):
-    return Map(find_cpu(dtype, cache), length, Epilogue((Nonlinearity.of(Activation(fn=fn)),)))
+    return Map(find_cpu(dtype, cache), length, Epilogue((Nonlinearity.of(Activation(fn=fn, min=-1, max=2)),)))
 
 
 def test_structs_are_those_of_the_header():
@@ -67,14 +67,17 @@ def test_structs_are_those_of_the_header():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("fn", [fn for fn in get_args(activation.Function) if fn != "clip"])
+@pytest.mark.parametrize("fn", get_args(activation.Function))
 def test_activations_in_registers_match_numpy(fn, dtype):
     sizes = np.geomspace(1e-20, 1e20, 300)
     x = np.concatenate([np.linspace(-12, 12, 2001), sizes, -sizes, [0, np.nan, np.inf, -np.inf]]).astype(dtype)
     with jax.enable_x64(True), np.errstate(invalid="ignore"):
-        found, expected = activating(fn, len(x), dtype)(x), Activation(fn=fn).reference(x.astype(float), {})
+        found, expected = (
+            activating(fn, len(x), dtype)(x),
+            Activation(fn=fn, min=-1, max=2).reference(x.astype(float), {}),
+        )
     eps = np.finfo(dtype).eps
-    np.testing.assert_allclose(found, expected, rtol=8 * eps, atol=eps / 2 * (fn in ("gelu", "hardsigmoid")) + 1e-37)
+    np.testing.assert_allclose(found, expected, rtol=8 * eps, atol=2 * eps * fn.startswith(("gelu", "hard")) + 1e-37)
 
 
 @pytest.mark.parametrize("form", ["host", "avx2", "neon"])

@@ -3,22 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from learned import (
-    CASES,
-    NORM,
-    POOL,
-    RELU,
-    build,
-    conv,
-    dense,
-    normal,
-    reference,
-    relative_error,
-    small_thresholds,  # noqa: F401 (a fixture)
-    trainer,
-)
+from learned import NORM, POOL, RELU, build, conv, dense, normal, reference, relative_error, trainer
 
 from runner.layers.activation import FORMULAS
+from runner.runtime.sharding import Shards, shard_count
 
 STEP = 1e-7
 DROPOUT = {"type": "dropout", "rate": 0.25}
@@ -47,30 +35,6 @@ def assert_inference_gradients(layers, shape, **compute):
     assert_slopes(lambda at: (reference(stack, at["x"], at) * weights).sum(), point, by_params | {"x": by_input})
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_every_lowering_of_a_convolution(case):
-    lowering, layer, shape = CASES[case]
-    if not lowering.startswith("winograd"):
-        assert_inference_gradients([layer], shape)
-        return
-    # Tiles are for gradients to the weights alone, so a layer in front stands in for the input.
-    stack, x = build([conv(shape[3], 1), layer], shape, dtype="float64"), normal(shape)
-    assert stack.lowerings(len(x), train=True)["conv2"] == lowering
-    weights = normal((len(x), *stack.nodes[-1].output_shape), 1) / len(x)
-    gradients = trainer(stack, x)()[2]
-    assert_slopes(lambda at: (reference(stack, x, at) * weights).sum(), jax.device_get(stack.params), gradients)
-
-
-def test_ties_behind_a_wide_convolution_go_where_plain_sends_them():
-    layers, x = [conv(16, mode="valid"), POOL], np.ones((2, 18, 18, 16), "float32")
-    stack, plain = (build(layers, x.shape, lowering=lowering) for lowering in ("auto", "plain"))
-    assert stack.lowerings(2, train=True)["conv1"] == "winograd"
-    by_params, by_input = input_gradient(plain, x)
-    assert relative_error(input_gradient(stack, x)[1], by_input) < 1e-5
-    tiled = jax.grad(lambda params: stack.apply(params, x).sum())(stack.params)
-    assert relative_error(tiled["conv1.weight"], by_params["conv1.weight"]) < 1e-5
-
-
 @pytest.mark.parametrize("lowering", ["auto", "plain"])
 def test_every_layer_type(lowering):
     layers = [
@@ -90,7 +54,7 @@ def test_every_layer_type(lowering):
 
 
 def test_every_activation_and_global_pool():
-    branches = [{"type": "residual", "layers": [RELU | {"fn": fn}]} for fn in FORMULAS]
+    branches = [{"type": "residual", "layers": [RELU | {"fn": fn, "max": 0.5}]} for fn in FORMULAS]
     others = {"layers": [{"type": "global_pool", "kind": "max"}], "shortcut": [{"type": "global_pool", "kind": "l2"}]}
     pools = {"type": "residual", "layers": [{"type": "residual", **others}], "shortcut": [{"type": "global_pool"}]}
     assert_inference_gradients([*branches, pools], (2, 3, 3, 2))
@@ -111,11 +75,11 @@ def test_an_l2_pool_of_zeros_has_no_gradient(lowering):
     np.testing.assert_allclose(gradient, x / 5)
 
 
-def test_training_with_batchnorm_and_dropout_over_two_devices():
-    layers = [conv(16), NORM, RELU, conv(16), POOL, NORM, RELU, DROPOUT, dense(20), NORM, RELU, dense(3)]
+def test_training_with_batchnorm_skips_and_dropout():
+    block = {"type": "residual", "layers": [conv(16), NORM]}
+    layers = [conv(16), NORM, RELU, block, RELU, POOL, NORM, RELU, DROPOUT, dense(20), NORM, RELU, dense(3)]
     x = normal((8, 12, 12, 1))
     stack, plain = (build(layers, x.shape, dtype="float64", lowering=lowering) for lowering in ("auto", "plain"))
-    assert [len(each.shardings(8)[1].device_set) for each in (stack, plain)] == [2, 1]
     step = trainer(stack, x)
     found = step()
     assert_slopes(lambda params: step(params)[0], jax.device_get(stack.params), found[2])
@@ -123,12 +87,13 @@ def test_training_with_batchnorm_and_dropout_over_two_devices():
     jax.tree.map(np.testing.assert_array_equal, found, step())
 
 
-@pytest.mark.parametrize(("middle", "batch", "devices"), [(DROPOUT, 23, 2), (NORM, 5, 1)])
-def test_a_batch_that_the_devices_do_not_divide(middle, batch, devices):
-    layers, x = [conv(8), RELU, middle, dense(3)], normal((batch, 32, 32, 1))
-    stack = build(layers, x.shape)
+@pytest.mark.parametrize(("middle", "batch", "devices"), [(DROPOUT, 23, 2), (NORM, 6, 2), (NORM, 5, 1)])
+def test_a_batch_sharded_as_on_accelerators(middle, batch, devices):
+    layers, x = [conv(8, bias=False), RELU, middle, dense(3)], normal((batch, 8, 8, 1))
+    stack = build(layers, x.shape, lowering="plain")
+    stack._shards = lambda batch: Shards(tuple(stack.devices[: shard_count(stack.nodes, 2, batch)]), batch)
     assert len(stack.shardings(batch)[1].device_set) == devices
-    found, expected = trainer(stack, x)(), trainer(build(layers, x.shape, dtype="float64", lowering="plain"), x)()
+    found, expected = trainer(stack, x)(), trainer(build(layers, x.shape, dtype="float64"), x)()
     assert found[0] == pytest.approx(expected[0], rel=1e-4)
     assert max(relative_error(found[2][key], expected[2][key]) for key in expected[2]) < 1e-5
 

@@ -32,7 +32,7 @@ def check_rows(folder, name):
 @two_cores
 def test_local_workers_each_have_their_own_cores():
     rows = check_rows(folder_of(cli("-m", *SWEEP, *AXES, "workers=2", code=1)), "local")
-    assert rows[0]["env.cores"] == rows[0]["env.devices"] == usable_cores() // 2
+    assert rows[0]["env.cores"] == usable_cores() // 2
 
 
 @two_cores

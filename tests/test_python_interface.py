@@ -144,10 +144,3 @@ def test_the_cache_tells_apart_stacks_that_differ_in_a_large_constant_alone():
         stack = runner.build([{"type": "conv", "kernel": kernel}], x.shape, lowering="plain")
         np.testing.assert_allclose(stack(x)[0, :, :, 0], scipy.signal.convolve2d(x[0, :, :, 0], kernel, "valid"), 1e-4)
     assert stack.program(1).compiled.cache_hit
-
-
-def test_a_split_batch_comes_back_on_one_device():
-    """Reductions over a split array exchange data, and XLA's CPU devices hang when those queue up."""
-    stack = runner.build([{"type": "conv", "filters": 32, "size": 3}], (8, 32, 32, 16))
-    assert len(stack.program(8).input.sharding.device_set) == 2
-    assert len(stack(np.ones((8, 32, 32, 16))).devices()) == 1

@@ -1,6 +1,6 @@
 """A step: a run of layers computed together by one lowering."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,10 @@ class Call:
     batch_axis: str | None = None
     updates: dict[str, Array] = field(default_factory=dict)
 
+    def record(self, node: Node, scope: Scope) -> None:
+        """The new state that a layer has set."""
+        self.updates.update({f"{node.name}.{key}": value for key, value in scope.updates.items()})
+
 
 @dataclass(frozen=True)
 class Step:
@@ -31,16 +35,31 @@ class Step:
     run: Callable[[Any, Array, Call], Array]  # (packed weights, input, call) -> the last node's output
     # Work on the weights alone, done once for many inputs. It takes NumPy or JAX arrays.
     pack: Callable[[Tensors], Any] = lambda tensors: None
-    examples: float = 0  # How many one core should give it at a time, if it matters.
+
+    def input_from(self, outputs: Mapping[str, Array]) -> Any:
+        """What its layers read from earlier steps, in order: an array, or a tuple of several."""
+        own = {node.name for node in self.nodes}
+        found = tuple(outputs[source] for node in self.nodes for source in node.sources if source not in own)
+        return found if len(found) > 1 else found[0]
 
 
 def own_weights(node: Node, tensors: Tensors, target: Target) -> Tensors:
     own = node.own(tensors)
-    return {key: value.astype(target.dtype) if node.weights[key].trainable else value for key, value in own.items()}
+    return {
+        key: value.astype(target.dtype, copy=False) if node.weights[key].trainable else value
+        for key, value in own.items()
+    }
 
 
-def layer_step(node: Node, target: Target, lowering: str, apply: Callable[[Array, Scope], Array]) -> Step:
-    """One layer, computed by a function with the contract of `Layer.apply`."""
+def apply_in_turn(nodes: Sequence[Node], x: Array, skip: Array | None = None) -> Array:
+    """Weightless layers by their own definitions. One that has two sources gets `skip` as well."""
+    for node in nodes:
+        x = node.layer.apply((x, skip) if node.sources[1:] else x, Scope({}))
+    return x
+
+
+def plain_step(node: Node, target: Target) -> Step:
+    """The layer's own definition."""
 
     def run(weights: Tensors, x: Array, call: Call) -> Array:
         keys = call.keys
@@ -49,15 +68,12 @@ def layer_step(node: Node, target: Target, lowering: str, apply: Callable[[Array
             words = jax.random.key_data(keys) ^ np.uint32(name_number(node.name))
             keys = jax.random.wrap_key_data(words, impl=jax.random.key_impl(keys))
         scope = Scope(weights, target.precision, target.train, keys, call.batch_axis)
-        y = apply(x, scope)
+        y = node.layer.apply(x, scope)
         if y.shape[1:] != node.output_shape:
             raise ValueError(f"{node.where}: apply gives {y.shape[1:]}, but output_shape says {node.output_shape}")
-        call.updates.update({f"{node.name}.{key}": value for key, value in scope.updates.items()})
+        if len(y) != target.batch:
+            raise ValueError(f"{node.where}: apply turns a batch of {target.batch} into one of {len(y)}")
+        call.record(node, scope)
         return y.astype(target.dtype)
 
-    return Step((node,), lowering, run, lambda tensors: own_weights(node, tensors, target))
-
-
-def plain_step(node: Node, target: Target) -> Step:
-    """The layer's own definition."""
-    return layer_step(node, target, "plain", node.layer.apply)
+    return Step((node,), "plain", run, lambda tensors: own_weights(node, tensors, target))

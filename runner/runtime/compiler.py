@@ -33,7 +33,7 @@ def compile_function(function: Callable[..., Any], *arguments: Any, cache: bool,
     """Compile `function` for arrays or ShapeDtypeStructs like `arguments`, at least one of which says its devices."""
     start = time.perf_counter()
     devices = _devices_of(arguments)
-    options = _OPTIONS.get(devices[0].platform, {}) | (jit_options.pop("compiler_options", None) or {})
+    options = _OPTIONS.get(devices[0].platform, {})
     # Unused arguments are kept, so that the program's text alone says which argument is which.
     lowered = jax.jit(function, keep_unused=True, compiler_options=options, **jit_options).lower(*arguments)
     key = _cache_key(lowered, devices, options) if cache else None

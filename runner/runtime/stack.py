@@ -1,8 +1,9 @@
 """A layer stack as JAX functions: compiled inference, pure inference, and the training gradient."""
 
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,12 +20,10 @@ from runner.lowering.cpu.processor import find_cpu
 from runner.lowering.plan import plan
 from runner.lowering.step import Call, Step, Tensors
 from runner.lowering.target import Target
-from runner.machine import usable_cores
 from runner.runtime.compiler import Compiled, compile_function
 from runner.runtime.devices import find_devices
-from runner.runtime.execute import Loss, differentiate, infer, run_steps
-from runner.runtime.pure import pure_inference
-from runner.runtime.split import Split, compiler_options, device_count
+from runner.runtime.execute import Loss, differentiate, last_output, pack, run_steps
+from runner.runtime.sharding import Shards, shard_count
 
 
 def _lowerings(steps: Sequence[Step]) -> dict[str, str]:
@@ -38,19 +37,17 @@ class Program:
     compiled: Compiled
     packed: Any
     steps: list[Step]
+    target: Target
     input: jax.ShapeDtypeStruct
-    split: Split
 
     def put(self, x: Array) -> Array:
         """Move a batch to where the program reads it."""
         if isinstance(x, jax.Array) and x.dtype == self.input.dtype and x.sharding == self.input.sharding:
             return x
-        return self.split.place(x.astype(self.input.dtype, copy=False))
+        return jax.device_put(x.astype(self.input.dtype, copy=False), self.input.sharding)
 
     def __call__(self, x: Array) -> Any:
-        y = self.compiled.call(self.packed, x)
-        # Unequal shares end in an exchange between CPU devices, which can deadlock when calls queue up.
-        return jax.block_until_ready(y) if self.split.repeats else y
+        return self.compiled.call(self.packed, x)
 
     @property
     def lowerings(self) -> dict[str, str]:
@@ -64,41 +61,59 @@ class Stack:
         self.nodes = tuple(nodes)
         self.compute = compute
         self.devices = find_devices(compute.device)
+        self.params: dict[str, Array] = {}
+        self.state: dict[str, Array] = {}
+        self._declared = declared_weights(self.nodes)
         self._compiled: dict[tuple[int, bool], Compiled] = {}
         self._apply = jax.jit(self._infer)
         self.load(weights)
 
     def load(self, weights: Tensors) -> None:
         """Replace every tensor. Compiled code is kept."""
-        self.params: dict[str, Array] = {}
-        self.state: dict[str, Array] = {}
-        self._programs: dict[tuple[int, bool], Program] = {}
+        self.params, self.state = {}, {}
+        self._place(weights)
+
+    def _place(self, weights: Tensors) -> None:
+        self._require_shapes(weights)
         # On JAX's default kind of device they stay free to follow their input.
         device = None if self.devices[0].platform == jax.default_backend() else self.devices[0]
         with self.numerics():
-            for key, declared in declared_weights(self.nodes).items():
+            for key, declared in self._declared.items():
                 value = np.asarray(weights[key])
                 value = value.astype(self.compute.storage_dtype) if value.dtype.kind == "f" else value
                 (self.params if declared.trainable else self.state)[key] = jax.device_put(value, device)
+        self._programs: dict[tuple[int, bool], Program] = {}
+        self._placed = (*self.params.values(), *self.state.values())
+
+    def _require_shapes(self, tensors: Tensors) -> None:
+        """Kernels trust their arguments' shapes."""
+        for key, declared in self._declared.items():
+            if key not in tensors or np.shape(tensors[key]) != declared.shape:
+                found = list(np.shape(tensors[key])) if key in tensors else "missing"
+                raise ConfigError(f"{key} should have the shape {list(declared.shape)}, but is {found}")
+
+    def _follow_edits(self) -> None:
+        """Programs hold packed copies of the tensors, which go stale if `params` or `state` is edited."""
+        tensors = (*self.params.values(), *self.state.values())
+        if len(tensors) != len(self._placed) or any(map(operator.is_not, tensors, self._placed)):
+            if unknown := (self.params | self.state).keys() - self._declared.keys():
+                raise ConfigError(f"the stack has no tensor {min(unknown)}")
+            self._place(self.params | self.state)
 
     def numerics(self) -> AbstractContextManager[Any]:
         """Turns on JAX's 64-bit mode, in this thread alone, if the stack needs it."""
         return jax.enable_x64(True) if self.compute.dtype == "float64" else nullcontext()
 
-    def _whole(self, batch: int, train: bool = False) -> Target:
+    def _target(self, batch: int, *, train: bool = False, gradient: bool = False) -> Target:
         precision = lax.Precision.HIGHEST if self.compute.precision == "highest" else lax.Precision.DEFAULT
-        tuned, dtype = self.compute.lowering == "auto", jnp.dtype(self.compute.dtype)
-        platform = self.devices[0].platform
+        tuned, platform = self.compute.lowering == "auto", self.devices[0].platform
         cpu = find_cpu(self.compute.storage_dtype, self.compute.cache) if tuned and platform == "cpu" else None
-        facts = (platform, len(self.devices), dtype, precision, batch, tuned, train, train, usable_cores())
-        return Target(*facts, cpu=cpu)
+        return Target(platform, jnp.dtype(self.compute.dtype), precision, batch, tuned, cpu, train, train or gradient)
 
-    def _divide(self, batch: int, *, train: bool = False, every_layer: bool = False) -> tuple[Target, Split]:
-        """What one device's plan is made for, and how the batch gets there."""
-        whole, is_flat = self._whole(batch, train), len(self.nodes[-1].output_shape) == 1 and not every_layer
-        count = device_count(self.nodes, whole, small_result=train or is_flat)
-        target = replace(whole, devices=count, batch=-(-batch // count), threads=max(whole.threads // count, 1))
-        return target, Split(tuple(self.devices[:count]), batch)
+    def _shards(self, batch: int) -> Shards:
+        """A CPU's cores are shared by threads within each kernel, so only accelerators divide the batch."""
+        count = 1 if self.devices[0].platform == "cpu" else shard_count(self.nodes, len(self.devices), batch)
+        return Shards(tuple(self.devices[:count]), batch)
 
     def __call__(self, x: Any) -> Array:
         """Compiled inference on a batch of any size."""
@@ -107,66 +122,60 @@ class Stack:
         x = self._as_batch(x)
         with self.numerics():
             program = self.program(len(x))
-            is_direct = isinstance(x, np.ndarray) and not program.split.repeats  # The call moves it faster than `put`.
-            y = program(x.astype(program.input.dtype, copy=False) if is_direct else program.put(x))
-            # On one device: the caller's own sums over a split result would queue up exchanges, and hang.
-            return jax.device_put(np.asarray(y), self.devices[0]) if program.split.axis else y
+            # The call moves a NumPy array faster than `put` does.
+            return program(x.astype(program.input.dtype, copy=False) if isinstance(x, np.ndarray) else program.put(x))
 
     def apply(self, params: Tensors, x: Array, state: Tensors | None = None) -> Array:
-        """Inference as a pure function, for use under `jit`, `grad` and `vmap`."""
+        """Inference as a pure function, for use under `jit`, `grad`, `jvp` and `vmap`."""
         with self.numerics():
             return self._apply({**params, **(self.state if state is None else state)}, self._as_batch(x))
 
     def _infer(self, tensors: Tensors, x: Array) -> Array:
-        return pure_inference(self.nodes, replace(self._whole(len(x)), devices=1), tensors, x)
+        self._require_shapes(tensors)
+        target = self._target(len(x), gradient=True)
+        steps = plan(self.nodes, target)
+        return last_output(steps, pack(steps, tensors), x, Call(target))
 
     def program(self, batch: int, *, every_layer: bool = False) -> Program:
         """With `every_layer`, the program returns each layer's output by name, not the last alone."""
         key = (batch, every_layer)
+        self._follow_edits()
         if key in self._programs:
             return self._programs[key]
-        target, split = self._divide(batch, every_layer=every_layer)
+        target, sharding = self._target(batch), jax.sharding.make_single_device_sharding(self.devices[0])
         steps = plan(self.nodes, target, fuse=not every_layer)
 
         def forward(packed: Any, x: Array) -> Any:
-            return run_steps(steps, packed, x, Call(target)) if every_layer else infer(steps, target, packed, x)
+            return (run_steps if every_layer else last_output)(steps, packed, x, Call(target))
 
         with self.numerics():
-            x = jax.ShapeDtypeStruct((batch, *self.nodes[0].input_shape), target.dtype, sharding=split.shardings[1])
-            # Packed by NumPy, which has nothing to compile.
-            tensors = jax.device_get(self.params | self.state)
-            packed = [split.share(step.pack(tensors)) for step in steps]
+            x = jax.ShapeDtypeStruct((batch, *self.nodes[0].input_shape), target.dtype, sharding=sharding)
+            # Packed as NumPy arrays, for which XLA has nothing to compile.
+            packed = jax.device_put(pack(steps, jax.device_get(self.params | self.state)), sharding)
             if key not in self._compiled:
-                function, options = partial(split.map, forward), compiler_options(self.nodes, target)
-                self._compiled[key] = compile_function(
-                    function, packed, x, cache=self.compute.cache, compiler_options=options
-                )
-        self._programs[key] = Program(self._compiled[key], packed, steps, x, split)
-        return self._programs[key]
+                self._compiled[key] = compile_function(forward, packed, x, cache=self.compute.cache)
+        program = self._programs[key] = Program(self._compiled[key], packed, steps, target, x)
+        return program
 
     def lowerings(self, batch: int, train: bool = False) -> dict[str, str]:
         """The lowering that each layer gets, by name."""
-        return _lowerings(plan(self.nodes, self._divide(batch, train=train)[0]))
+        return _lowerings(plan(self.nodes, self._target(self._shards(batch).size if train else batch, train=train)))
 
     def shardings(self, batch: int) -> tuple[Any, Any]:
-        """Where `gradient` wants its arguments: (one copy per device, split along the batch)."""
-        return self._divide(batch, train=True)[1].shardings
-
-    def compiler_options(self, batch: int) -> dict[str, Any]:
-        """Those that `gradient` is fastest with."""
-        return compiler_options(self.nodes, self._divide(batch, train=True)[0])
+        """Where `gradient` wants its arguments: (replicated, sharded along the batch)."""
+        return self._shards(batch).shardings
 
     def gradient(self, loss: Loss, batch: int) -> Callable[..., Any]:
         """A pure function (params, state, x, labels, key) -> (mean loss, new state, gradients), in training mode.
 
         `loss(outputs, labels)` gives one value per example. `labels` is any tree of arrays with a batch axis.
-        Wait for each call before the next: CPU devices can deadlock when their exchanges queue up.
         """
-        target, split = self._divide(batch, train=True)
-        on_share = partial(differentiate, plan(self.nodes, target), target, loss, split)
+        shards = self._shards(batch)
+        target = self._target(shards.size, train=True)
+        on_shard = partial(differentiate, plan(self.nodes, target), target, loss, shards)
 
         def function(params: Tensors, state: Tensors, x: Array, labels: Any, key: Array) -> Any:
-            return split.reduce(on_share, (params, state), (x, labels, jax.random.split(key, batch)))
+            return shards.reduce(on_shard, (params, state), (x, labels, jax.random.split(key, batch)))
 
         return function
 

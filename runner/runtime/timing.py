@@ -1,6 +1,7 @@
 """The `timing` section of a record."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +9,8 @@ import numpy as np
 
 from runner.config.experiment import Timing
 from runner.graph.expansion import INPUT
-from runner.runtime.compiler import compile_function
+from runner.lowering.step import Call
+from runner.runtime.compiler import Compiled, compile_function
 from runner.runtime.sampling import sample
 from runner.runtime.stack import Program, Stack
 
@@ -32,29 +34,34 @@ def time_stack(stack: Stack, x: np.ndarray, settings: Timing) -> dict[str, Any]:
         return timing | measured
 
 
+def _time_call(compiled: Compiled, arguments: Sequence[Any], settings: Timing) -> dict[str, Any]:
+    jax.block_until_ready(arguments)
+    return sample(lambda: jax.block_until_ready(compiled.call(*arguments)), settings.warmup, settings.repeats)
+
+
 def _time_program(program: Program, x: Any, settings: Timing) -> dict[str, Any]:
     placed = program.put(x).block_until_ready()
     return sample(lambda: program(placed).block_until_ready(), settings.warmup, settings.repeats)
 
 
 def _peak_memory(program: Program) -> int | None:
-    """What the program needs on its devices at once: arguments, intermediates and result."""
+    """What the program needs on its device at once: arguments, intermediates and result."""
     memory = program.compiled.call.memory_analysis()
     if memory is None:
         return None
-    per_device = memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes
-    return int(per_device * len(program.input.sharding.device_set))
+    return int(memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes)
 
 
 def _time_layers(stack: Stack, x: np.ndarray, settings: Timing) -> list[dict[str, Any]]:
     """Each layer compiled alone, on the input that it gets in the stack. Fusion makes the whole less than their sum."""
     unfused = stack.program(len(x), every_layer=True)
-    outputs = {INPUT: x, **unfused(unfused.put(x))}
-    times = []
-    for node in stack.nodes:
-        alone = Stack([replace(node, sources=(INPUT,) * len(node.sources))], stack.params | stack.state, stack.compute)
-        measured = _time_program(alone.program(len(x)), np.asarray(outputs[node.sources[0]]), settings)
-        times.append({"name": node.name, "median_ms": measured["median_ms"], "ci95_ms": measured["ci95_ms"]})
+    placed = unfused.put(x)
+    outputs, times = {INPUT: placed, **unfused(placed)}, []
+    for step, packed in zip(unfused.steps, unfused.packed, strict=True):
+        arguments = packed, step.input_from(outputs)
+        alone = compile_function(partial(step.run, call=Call(unfused.target)), *arguments, cache=stack.compute.cache)
+        measured = _time_call(alone, arguments, settings)
+        times.append({"name": step.nodes[0].name, "median_ms": measured["median_ms"], "ci95_ms": measured["ci95_ms"]})
     return times
 
 
@@ -64,16 +71,16 @@ def _time_backward(stack: Stack, x: np.ndarray, settings: Timing) -> dict[str, A
     def weighted_sum(y: Any, weights: Any) -> Any:
         return (y * weights).reshape(len(y), -1).sum(1)
 
-    everywhere, split = stack.shardings(len(x))
+    replicated, sharded = stack.shardings(len(x))
     # An argument, like the input, so that no part of the backward pass is folded away.
     cotangent = np.ones((len(x), *stack.nodes[-1].output_shape), stack.compute.storage_dtype)
     if stack.params:
-        function, options = stack.gradient(weighted_sum, len(x)), stack.compiler_options(len(x))
-        params, state, key = jax.device_put((stack.params, stack.state, jax.random.key(0)), everywhere)
-        arguments: tuple[Any, ...] = (params, state, *jax.device_put((x, cotangent), split), key)
+        function = stack.gradient(weighted_sum, len(x))
+        params, state, key = jax.device_put((stack.params, stack.state, jax.random.key(0)), replicated)
+        arguments: tuple[Any, ...] = (params, state, *jax.device_put((x, cotangent), sharded), key)
     else:
         function = jax.value_and_grad(lambda x, weights: weighted_sum(stack.apply({}, x), weights).sum())
-        arguments, options = jax.device_put((x, cotangent), stack.devices[0]), {}
-    compiled = compile_function(function, *arguments, cache=stack.compute.cache, compiler_options=options)
-    measured = sample(lambda: jax.block_until_ready(compiled.call(*arguments)), settings.warmup, settings.repeats)
+        arguments = jax.device_put((x, cotangent), stack.devices[0])
+    compiled = compile_function(function, *arguments, cache=stack.compute.cache)
+    measured = _time_call(compiled, arguments, settings)
     return {"with_respect_to": "params" if stack.params else "input", "compile_ms": compiled.compile_ms} | measured

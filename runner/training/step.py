@@ -67,7 +67,6 @@ class TrainStep:
             self._step,
             *(carry, x, labels, knobs, key),
             cache=stack.compute.cache,
-            compiler_options=stack.compiler_options(batch),
             donate_argnums=0,
             out_shardings=self._everywhere,
         )

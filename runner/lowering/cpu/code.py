@@ -44,6 +44,7 @@ class Code:
         self.arguments = [Int(self, "i64", f"%argument{place}") for place in range(arguments)]
         self.declarations: dict[str, str] = {}
         self.scratch_start = self.integer(0)  # Its address, set by whoever provides the memory.
+        self.previous_item = self.integer(-1)  # The one that last used this scratch, in the same call of the kernel.
         self.scratch_bytes = 0
         self._numbers = count()
         self._entry: list[str] = []
@@ -139,7 +140,7 @@ class Code:
         return Variable(self.vector(initial) if isinstance(initial, float) else self.integer(initial))
 
     def scratch(self, length: int, dtype: Any = None) -> Pointer:
-        """Memory of this thread's own, aligned to a cache line. What it holds at the start of an item is arbitrary."""
+        """Memory of this thread's own, aligned to a cache line. It holds what `previous_item` left, or anything."""
         dtype = np.dtype(self.cpu.dtype if dtype is None else dtype)
         start = self.scratch_bytes
         self.scratch_bytes += ceil_div(length * dtype.itemsize, CACHE_LINE) * CACHE_LINE

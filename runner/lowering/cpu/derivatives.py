@@ -35,6 +35,7 @@ def with_gradient(stock: Function, fast: Function, forward: Function, backward: 
         wanted = [not (tangent is None or isinstance(tangent, SymbolicZero)) for tangent in tangents]
         y, saved = _saving(stock, forward)(*arguments)
         known, structure = jax.tree.flatten((arguments, saved))
+        count = len(known)
 
         def chosen(values: Sequence[Any]) -> list[Any]:
             return [value for value, is_wanted in zip(values, wanted, strict=True) if is_wanted]
@@ -47,17 +48,17 @@ def with_gradient(stock: Function, fast: Function, forward: Function, backward: 
             return function
 
         def push(*operands: Array) -> Array:
-            arguments, _ = structure.unflatten(operands[: structure.num_leaves])
-            return jax.jvp(of_wanted(arguments), chosen(arguments), list(operands[structure.num_leaves :]))[1]
+            arguments, _ = jax.tree.unflatten(structure, operands[:count])
+            return jax.jvp(of_wanted(arguments), chosen(arguments), list(operands[count:]))[1]
 
         def pull(known: Sequence[Array], dy: Array) -> list[Array]:
             def by_stock(arguments: Sequence[Any], saved: Any, dy: Array) -> list[Array]:
                 return list(jax.vjp(of_wanted(arguments), *chosen(arguments))[1](dy))
 
             by_kernels = differentiated_as(by_stock, lambda *given: chosen(backward(*given, wanted)))
-            return list(by_kernels(*structure.unflatten(known), dy))
+            return list(by_kernels(*jax.tree.unflatten(structure, known), dy))
 
-        return y, _tangent.bind(*known, *chosen(tangents), push=push, pull=pull, known=len(known), aval=jax.typeof(y))
+        return y, _tangent.bind(*known, *chosen(tangents), push=push, pull=pull, known=count, aval=jax.typeof(y))
 
     function = jax.custom_jvp(fast)
     function.defjvp(derivative, symbolic_zeros=True)

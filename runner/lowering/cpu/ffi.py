@@ -5,8 +5,11 @@ through `read` and `write`.
 """
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import Any
+
+import numpy as np
 
 from runner.lowering.cpu.code import Code
 from runner.lowering.cpu.values import Index, Int
@@ -88,3 +91,16 @@ def describe_handler(frame: Int) -> None:
     write(metadata + Metadata.api_version.offset, Api_Version.major_version, API_VERSION[0])
     write(metadata + Metadata.api_version.offset, Api_Version.minor_version, API_VERSION[1])
     write(metadata, Metadata.traits, 0)
+
+
+def call_with_arrays(function: int, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], *more: int) -> None:
+    """Call the function at an address as XLA would, with a frame that describes NumPy arrays."""
+    arrays = [*arguments, *results]
+    shapes = [np.array(array.shape, np.int64) for array in arrays]
+    buffers = [Buffer(data=a.ctypes.data, dims=shape.ctypes.data) for a, shape in zip(arrays, shapes, strict=True)]
+    addresses = np.array([ctypes.addressof(buffer) for buffer in buffers], np.uint64)
+    frame = CallFrame(
+        args=Args(size=len(arguments), args=addresses.ctypes.data),
+        rets=Rets(size=len(results), rets=addresses[len(arguments) :].ctypes.data),
+    )
+    ctypes.CFUNCTYPE(c_int64, *[c_int64] * (1 + len(more)))(function)(ctypes.addressof(frame), *more)

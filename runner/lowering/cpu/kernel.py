@@ -1,5 +1,6 @@
 """A kernel: generated code that JAX calls like any other operation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -58,12 +59,12 @@ class Kernel:
         name, scratch_bytes = _registered(self, structure, dtypes)
         threads = max(1, min(usable_cores(), self.items, int(self.cost // THREAD_COST)))
         results, result_structure = jax.tree.flatten(self.results)
-        return result_structure.unflatten(invoke(name, results, (threads, scratch_bytes), arrays))
+        return jax.tree.unflatten(result_structure, invoke(name, results, (threads, scratch_bytes), arrays))
 
     def module(self, structure: Any, dtypes: Sequence[np.dtype]) -> tuple[str, int]:
         """The LLVM code, and the bytes of scratch that each thread needs."""
-        work, handler = Code(self.cpu, 3), Code(self.cpu, 1)
-        frame, thread, item = work.arguments
+        work, handler = Code(self.cpu, 4), Code(self.cpu, 1)
+        frame, thread, item, work.previous_item = work.arguments
         results, result_structure = jax.tree.flatten(self.results)
 
         def data(buffer: Int, dtype: Any) -> Any:
@@ -74,7 +75,7 @@ class Kernel:
         work.scratch_start = ceil_div(ffi.read(scratch, ffi.Buffer.data) + thread * row, CACHE_LINE) * CACHE_LINE
         inputs = [data(ffi.argument(frame, place), dtype) for place, dtype in enumerate(dtypes)]
         outputs = [data(ffi.result(frame, place), result.dtype) for place, result in enumerate(results)]
-        self.write(work, item, structure.unflatten(inputs), result_structure.unflatten(outputs))
+        self.write(work, item, structure.unflatten(inputs), jax.tree.unflatten(result_structure, outputs))
         ffi.call(handler, "convrunner_launch", *handler.arguments, ffi.address_of(handler, "work"), self.items)
         return loader.module_text({"work": work, "handler": handler}), work.scratch_bytes + CACHE_LINE
 
@@ -86,6 +87,17 @@ def _registered(kernel: Kernel, structure: Any, dtypes: tuple[np.dtype, ...]) ->
 
 
 def invoke(name: str, results: Sequence[Any], scratch: tuple[int, int], arrays: Sequence[Array]) -> Sequence[Array]:
-    """XLA provides the scratch memory, as one more result of [threads, bytes]."""
+    """Scratch memory is one more result, of [threads, bytes]. NumPy arrays bypass XLA, so nothing more is compiled."""
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        outputs = [_aligned(result.shape, result.dtype) for result in results]
+        inputs = [np.ascontiguousarray(array) for array in arrays]
+        ffi.call_with_arrays(loader.address(name, "handler"), inputs, [*outputs, np.empty((1, scratch[1]), np.uint8)])
+        return outputs
     shapes = [*results, jax.ShapeDtypeStruct(scratch, np.uint8)]
     return jax.ffi.ffi_call(name, shapes, vmap_method="sequential")(*arrays)[:-1]
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """JAX takes such an array without copying it."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)

@@ -36,15 +36,20 @@ def register(text: str, cpu: Cpu) -> str:
     name = _name(text, cpu.processor)
     with _lock:
         if not _engines:
-            for symbol, address in threads.system_functions().items():
-                llvm.add_symbol(symbol, address)
+            for symbol, location in threads.system_functions().items():
+                llvm.add_symbol(symbol, location)
             launcher = module_text(threads.functions(replace(cpu, dtype=np.dtype("float32"))))
             engine = _load(_name(launcher, cpu.processor), launcher, cpu)
             llvm.add_symbol("convrunner_launch", engine.get_function_address("convrunner_launch"))
         if name not in _engines:
-            handler = ctypes.c_void_p(_load(name, text, cpu).get_function_address("handler"))
-            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+            _load(name, text, cpu)
+            handler = jax.ffi.pycapsule(ctypes.c_void_p(address(name, "handler")))
+            jax.ffi.register_ffi_target(name, handler, platform="cpu")
     return name
+
+
+def address(name: str, function: str) -> int:
+    return int(_engines[name].get_function_address(function))
 
 
 def object_code(text: str, processor: Processor) -> bytes:

@@ -29,7 +29,10 @@ def system_functions() -> dict[str, int]:
 
 
 def functions(cpu: Cpu) -> dict[str, Code]:
-    """`convrunner_launch(frame, work, items)` calls `work(frame, thread, item)` once for each item."""
+    """`convrunner_launch(frame, work, items)` calls `work(frame, thread, item, previous)` once for each item.
+
+    `previous` is the item that the thread did last, or -1.
+    """
     written = {"convrunner_launch": Code(cpu, 3), "convrunner_help": Code(cpu, 1)}
     _launch(*written["convrunner_launch"].arguments)
     _help(*written["convrunner_help"].arguments)
@@ -54,7 +57,7 @@ def _launch(frame: Int, work: Int, items: Int) -> None:
         with code.when(threads > 1):
             job.value = call(code, "convrunner_allocate", threads + 1, _COUNTER_BYTES)
         with code.when(job.value.equals(0)), code.loop(items) as item:
-            call(code, work, frame, 0, item)
+            call(code, work, frame, 0, item, item - 1)
         with code.when(~job.value.equals(0)):
             for field, value in {"frame": frame, "work": work, "items": items, "threads": threads}.items():
                 write(job.value, getattr(_Job, field), value)
@@ -88,14 +91,14 @@ def _help(job: Int) -> None:
 def _take_items(job: Int, thread: Int) -> None:
     code = job.code
     frame, work, items, threads = (read(job, field) for field in (_Job.frame, _Job.work, _Job.items, _Job.threads))
-    done = code.variable(0)
+    done, previous = code.variable(0), code.variable(-1)
     with code.loop(threads) as turn, code.repeat() as again:
         owner = (thread + turn) % threads
         item = items * owner // threads + _add(job + (owner + 1) * _COUNTER_BYTES, 1)
         again.value = item < items * (owner + 1) // threads
         with code.when(again.value):
-            call(code, work, frame, thread, item)
-            done.value += 1
+            call(code, work, frame, thread, item, previous.value)
+            done.value, previous.value = done.value + 1, item
     _add(job + _Job.done.offset, done.value)
 
 

@@ -147,6 +147,9 @@ class Vector(Value):
     def __lt__(self, other: "Vector | float") -> Bool:
         return self._compare("olt", other)
 
+    def __le__(self, other: "Vector | float") -> Bool:
+        return self._compare("ole", other)
+
     def __gt__(self, other: "Vector | float") -> Bool:
         return self._compare("ogt", other)
 
@@ -225,7 +228,9 @@ class Pointer(Value):
         code, at, (stored, suffix) = self.code, self + offset, self._vector_type()
         narrow = "fptrunc" if self.dtype.kind == "f" else "fptoui"
         name = value.name if self.dtype == code.cpu.dtype else code.assign(f"{narrow} {value} to {stored}")
-        if (mask := code.first_lanes(lanes)) is None:
+        if isinstance(lanes, int) and lanes == 1:  # With a mask of one lane, LLVM 22 stores four bytes for one.
+            code.emit(f"store {llvm_type(self.dtype)} {code.assign(f'extractelement {stored} {name}, i32 0')}, {at}")
+        elif (mask := code.first_lanes(lanes)) is None:
             code.emit(f"store {stored} {name}, {at}, align 1")
         else:
             code.intrinsic(f"masked.store.{suffix}.p0", "void", f"{stored} {name}", at, "i32 1", mask)

@@ -1,0 +1,224 @@
+"""Cutting a convolution's output into blocks, and staging the input that one block reads.
+
+Staging copies that input into scratch, with its padding. From then on nothing has a border: a cell of any window lies
+at the window's start plus a fixed offset, and whole vectors may be read past a pixel's last channel.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from runner.lowering.cpu.code import Code, ceil_div
+from runner.lowering.cpu.geometry import Axis
+from runner.lowering.cpu.values import Index, Pointer
+
+
+def strides(shape: Sequence[int], unit: int = 1) -> list[int]:
+    return [unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def dot(indices: Sequence[Index], steps: Sequence[int]) -> Any:
+    return sum(index * step for index, step in zip(indices, steps, strict=True))
+
+
+def unravel(index: Index, shape: Sequence[int]) -> list[Any]:
+    return [index // step % length if length > 1 else 0 for step, length in zip(strides(shape), shape, strict=True)]
+
+
+def grid(shape: Sequence[int], steps: Sequence[int]) -> list[int]:
+    """The offset of every cell of a box, in row order."""
+    return [dot(cell, steps) for cell in np.ndindex(*shape)]
+
+
+@contextmanager
+def loops(code: Code, counts: Sequence[Index]) -> Iterator[list[Any]]:
+    with ExitStack() as nest:
+        yield [nest.enter_context(code.loop(count)) for count in counts]
+
+
+@dataclass(frozen=True)
+class _Staged:
+    """One axis of a staged block."""
+
+    inputs: np.ndarray  # Which input each position holds, counted from the block's first window.
+    step: int  # Between the windows of neighbouring outputs.
+    taps: np.ndarray  # Each tap's position in the first window.
+
+    @staticmethod
+    def of(axis: Axis, extent: int) -> "_Staged":
+        """A stretch of the input, or else window after window if strides or dilation leave most of it unread."""
+        offsets = axis.taps()[1]
+        distinct, ranks = np.unique(offsets, return_inverse=True)
+        first, end = distinct[0], distinct[-1] + (extent - 1) * axis.step + 1
+        if end - first <= extent * len(distinct):
+            return _Staged(np.arange(first, end), axis.step, offsets - first)
+        return _Staged(np.add.outer(np.arange(extent) * axis.step, distinct).ravel(), len(distinct), ranks)
+
+    @property
+    def is_stretch(self) -> bool:
+        return bool((np.diff(self.inputs) == 1).all())
+
+
+@dataclass(frozen=True)
+class Blocks:
+    axes: tuple[Axis, ...]
+    extents: tuple[int, ...]  # The outputs of one block and phase, before pooling.
+    pitch: int  # Elements from one staged pixel to the next.
+
+    @staticmethod
+    def largest(axes: tuple[Axis, ...], units: Sequence[int], pitch: int, fits: Callable[["Blocks"], bool]) -> "Blocks":
+        """Near-equal blocks, in whole `units`. The batch is cut first, then the longest side; rows are kept longer."""
+        lengths = [ceil_div(axis.length, unit) for axis, unit in zip(axes, units, strict=True)]
+        counts = list(lengths)
+        while True:
+            blocks = Blocks(axes, tuple(count * unit for count, unit in zip(counts, units, strict=True)), pitch)
+            sides = [count * unit if count > 1 else 0.0 for count, unit in zip(counts, units, strict=True)]
+            sides[-1] /= 3
+            if not any(sides) or (blocks.pixels <= 2**14 and fits(blocks)):
+                return blocks
+            cut = 0 if sides[0] else sides.index(max(sides))
+            counts[cut] = ceil_div(lengths[cut], ceil_div(lengths[cut], counts[cut] * 4 // 5))
+
+    @cached_property
+    def staged(self) -> list[_Staged]:
+        return [_Staged.of(axis, extent) for axis, extent in zip(self.axes, self.extents, strict=True)]
+
+    @property
+    def shape(self) -> list[int]:
+        """Of a staged block, in pixels."""
+        return [len(staged.inputs) for staged in self.staged]
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape) * self.pitch
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.extents)
+
+    @property
+    def counts(self) -> list[int]:
+        return [ceil_div(axis.length, extent) for axis, extent in zip(self.axes, self.extents, strict=True)]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def window_steps(self) -> list[int]:
+        """Staged elements between the windows of neighbouring outputs, along each axis."""
+        return [staged.step * step for staged, step in zip(self.staged, strides(self.shape, self.pitch), strict=True)]
+
+    @property
+    def pool_offsets(self) -> list[int]:
+        """From the first window under a pool to each of them."""
+        return grid([axis.pool for axis in self.axes], self.window_steps)
+
+    def tap_offsets(self) -> np.ndarray:
+        """From a staged window's start to each of its cells, in row order."""
+        return np.ravel(dot(np.ix_(*(staged.taps for staged in self.staged)), strides(self.shape, self.pitch)))
+
+    def tap_phases(self) -> np.ndarray:
+        phases = np.ix_(*(axis.taps()[0] for axis in self.axes))
+        return np.ravel(dot(phases, strides([axis.phases for axis in self.axes])))
+
+    def origin(self, block: Index) -> list[Any]:
+        return [index * extent for index, extent in zip(unravel(block, self.counts), self.extents, strict=True)]
+
+    def outputs(self, code: Code, origin: Sequence[Index], phase: Index = 0) -> tuple[list[Any], Any, list[int]]:
+        """A block's pooled outputs of one phase: how many along each axis, the first one's pixel, and the steps."""
+        counts, firsts = [], []
+        phases = unravel(phase, [axis.phases for axis in self.axes])
+        for axis, start, extent, own in zip(self.axes, origin, self.extents, phases, strict=True):
+            is_even = axis.output % axis.phases == 0 and axis.length % extent == 0
+            left = extent if is_even else code.minimum(ceil_div(axis.output - own, axis.phases) - start, extent)
+            counts.append(left // axis.pool)
+            firsts.append(start // axis.pool * axis.phases + own)
+        steps = strides([axis.output // axis.pool for axis in self.axes])
+        return counts, dot(firsts, steps), [step * axis.phases for step, axis in zip(steps, self.axes, strict=True)]
+
+    def scratch(self, code: Code) -> Pointer:
+        """Room for a staged block, and for reading some pixels or vectors too far."""
+        return code.scratch(self.elements + code.lanes * (self.pitch + 8))
+
+    def stage(
+        self, staged: Pointer, x: Pointer, origin: Sequence[Index], total: int, channels: Index, fill: float = 0.0
+    ) -> None:
+        """Copy `channels` of each pixel's `total`. `x` points at the first of them."""
+        code, padding = x.code, x.code.vector(fill)
+        starts = [start * axis.step for start, axis in zip(origin, self.axes, strict=True)]
+        steps = strides([axis.input for axis in self.axes], total)
+        # Where a row is one stretch of memory on both sides, it is copied as one.
+        by_rows = self.staged[-1].is_stretch and isinstance(channels, int) and self.pitch == channels == total
+        outer = len(self.axes) - by_rows
+        with loops(code, self.shape[:outer]) as position:
+            to, inside = staged + dot(position, strides(self.shape, self.pitch)[:outer]), code.integer(0).equals(0)
+            for axis, layout, start, index, step in zip(self.axes, self.staged, starts, position, steps, strict=False):
+                read = index + int(layout.inputs[0]) if layout.is_stretch else code.constants(layout.inputs)[index]
+                source = code.integer(start + read)
+                x, inside = x + source * step, inside & source.within(axis.input)
+            if by_rows:
+                start, length = starts[-1] + int(self.staged[-1].inputs[0]), self.shape[-1]
+                ends = (code.maximum(code.minimum(edge - start, length), 0) for edge in (0, self.axes[-1].input))
+                first, end = (code.where(inside, each * total, 0) for each in ends)
+                _fill(code, to, first, padding)
+                _copy(code, to + first, x + (start * total + first), end - first)
+                _fill(code, to + end, length * total - end, padding)
+            else:
+                with code.when(inside):
+                    _copy(code, to, x, channels)
+                with code.when(~inside):
+                    _fill(code, to, channels, padding)
+
+
+# Both may write up to a vector too much, which the next copy overwrites.
+def _fill(code: Code, to: Pointer, count: Index, value: Any) -> None:
+    with code.loop(0, count, code.lanes) as at:
+        to.store(value, at)
+
+
+def _copy(code: Code, to: Pointer, source: Pointer, count: Index) -> None:
+    whole = count // code.lanes * code.lanes
+    with code.loop(0, whole, code.lanes) as at:
+        to.store(source.load(at), at)
+    with code.when(whole < count):
+        to.store(source.load(whole, count - whole), whole)
+
+
+class Pixels:
+    """A list of a block's outputs, in scratch: where each one's window is staged, and which pixel it is."""
+
+    def __init__(self, code: Code, blocks: Blocks) -> None:
+        self._code, self._blocks = code, blocks
+        self._windows, self._pixels = (code.scratch(blocks.pixels, "int64") for _ in range(2))
+        self.count = code.variable(0)
+
+    def add(self, counts: Sequence[Index], window: Index, pixel: Index, steps: Sequence[int], gaps: Any = None) -> None:
+        """A box of outputs, from its first one on. Along each axis they are neighbours, or `gaps` apart."""
+        pooled = [step * axis.pool for step, axis in zip(self._blocks.window_steps, self._blocks.axes, strict=True)]
+        with loops(self._code, counts) as cell:
+            cell, at = [index * gap for index, gap in zip(cell, gaps, strict=True)] if gaps else cell, self.count.value
+            self._windows[at], self._pixels[at] = window + dot(cell, pooled), pixel + dot(cell, steps)
+            self.count.value = at + 1
+
+    def add_block(self, origin: Sequence[Index], phase: Index = 0) -> None:
+        counts, first, steps = self._blocks.outputs(self._code, origin, phase)
+        self.add(counts, 0, first, steps)
+
+    def window(self, entry: Index) -> Any:
+        return self._windows[entry]
+
+    def pixel(self, entry: Index) -> Any:
+        return self._pixels[entry]
+
+    @contextmanager
+    def in_groups(self, size: int) -> Iterator[list[Any]]:
+        """Loops over the entries, `size` at a time. The last group is filled with repeats."""
+        count = self.count.value
+        with self._code.loop(0, count, size) as first:
+            yield [first, *(self._code.minimum(first + row, count - 1) for row in range(1, size))]

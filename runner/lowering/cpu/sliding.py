@@ -1,0 +1,143 @@
+"""What the kernels with sliding windows share: how their work is cut into items, and the walk over one item."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from runner.lowering.cpu import tile
+from runner.lowering.cpu.blocks import Blocks, Pixels, unravel
+from runner.lowering.cpu.code import Code, ceil_div
+from runner.lowering.cpu.geometry import Geometry
+from runner.lowering.cpu.kernel import THREAD_COST, Kernel
+from runner.lowering.cpu.values import Index, Int, Pointer
+
+L1_BYTES, L2_BYTES = 2**15, 2**19  # What one kind of data may take of a core's own caches.
+_ITEMS = 16  # Fewer would leave cores idle.
+
+
+@dataclass(frozen=True)
+class Part:
+    """One item's share of the output: a block of pixels, and a panel of filters from one set."""
+
+    origin: list[Any]
+    set: Any
+    panel: Any
+    channel: Any  # The first output channel.
+    lanes: list[Any]  # How many lanes of each of the panel's vectors hold a filter; None for all.
+
+
+@dataclass(frozen=True)
+class Sliding(Kernel):
+    geometry: Geometry
+
+    @property
+    def weight_bytes(self) -> int:
+        geometry = self.geometry
+        return geometry.taps * geometry.depth * geometry.filters * self.cpu.dtype.itemsize
+
+    @cached_property
+    def vectors(self) -> int:
+        """Of filters in a panel, whose weights should stay in cache."""
+        geometry, cells = self.geometry, self.geometry.pool_cells
+        most = min(max(L2_BYTES * geometry.filters // (self.weight_bytes * self.cpu.lanes), 2), 6)
+        return tile.best_shape(self.cpu, geometry.pixels // cells, geometry.filters, cells, most)[1]
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.cpu.lanes
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.geometry.filters, self.width)
+
+    @cached_property
+    def rows(self) -> int:
+        """The pooled outputs in a register tile."""
+        cells = self.geometry.pool_cells
+        return tile.best_rows(self.cpu, self.blocks.pixels // cells, self.vectors, cells)
+
+    @property
+    def chunk(self) -> int:
+        """How many of a filter's input channels one item stages."""
+        return self.geometry.depth
+
+    @property
+    def pitch(self) -> int:
+        """Pixels that lie a large power of two apart would compete for the same few places in the cache."""
+        if self.geometry.is_depthwise:
+            return min(self.width, self.geometry.inputs)
+        return self.chunk + self.cpu.lanes * (self.chunk * self.cpu.dtype.itemsize % 1024 == 0)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """Small enough to stay in cache and to give every core some, but large enough to repay reading the weights."""
+        geometry, axes, size = self.geometry, self.geometry.merged_axes(), self.cpu.dtype.itemsize
+        least = 200 if self.weight_bytes > L2_BYTES else 64 if geometry.depth > 1 else 16
+        items = min(_ITEMS, 4 * self.cost / THREAD_COST) / (geometry.sets * self.panels)
+
+        def fits(blocks: Blocks) -> bool:
+            if blocks.elements * size > L2_BYTES:
+                return blocks.pixels <= least // 3
+            return blocks.pixels <= least or (blocks.elements * size <= L1_BYTES and blocks.count >= items)
+
+        return Blocks.largest(axes, [axis.pool for axis in axes], self.pitch, fits)
+
+    @property
+    def items(self) -> int:
+        return self.blocks.count * self.geometry.sets * self.panels
+
+    @property
+    def cost(self) -> float:
+        geometry = self.geometry
+        vectors = geometry.sets * ceil_div(geometry.filters, self.cpu.lanes)
+        return geometry.pixels * vectors * (geometry.taps * geometry.depth + 8 * self.phases)
+
+    @property
+    def phases(self) -> int:
+        return math.prod(axis.phases for axis in self.geometry.axes)
+
+    def part(self, item: Index) -> Part:
+        filters, lanes = self.geometry.filters, self.cpu.lanes
+        block, own_set, panel = unravel(item, (self.blocks.count, self.geometry.sets, self.panels))
+        starts, in_last = range(0, self.width, lanes), filters - (self.panels - 1) * self.width
+        counts = [None if start + lanes <= in_last else filters - start - panel * self.width for start in starts]
+        return Part(self.blocks.origin(block), own_set, panel, own_set * filters + panel * self.width, counts)
+
+    def is_new_block(self, item: Int) -> Any:
+        """Otherwise the thread's scratch still holds what it prepared for another panel."""
+        if self.geometry.is_depthwise or self.panels == 1:
+            return True
+        return ~((item.code.previous_item + self.panels) // self.panels).equals(item // self.panels + 1)
+
+    def stage(self, staged: Pointer, part: Part, x: Pointer, fill: float = 0.0) -> Pointer:
+        geometry, first, count = self.geometry, part.set * self.geometry.depth, self.chunk
+        if geometry.is_depthwise:
+            first, count = part.channel, self.width
+            count = x.code.minimum(geometry.inputs - first, count) if geometry.inputs % count else count
+        self.blocks.stage(staged, x + first, part.origin, geometry.inputs, count, fill)
+        return staged
+
+    @contextmanager
+    def each_phase(self, code: Code, part: Part) -> Iterator[tuple[Any, Pixels]]:
+        with code.loop(self.phases) as phase:
+            pixels = Pixels(code, self.blocks)
+            pixels.add_block(part.origin, phase)
+            yield phase, pixels
+
+    @contextmanager
+    def each_tap(self, code: Code, phase: Index, every: int = 1) -> Iterator[tuple[Any, Int]]:
+        """Loops over a phase's taps, or `every` so many. Yields the tap's number, and its offset in a staged window."""
+        phases, offsets = self.blocks.tap_phases()[::every], self.blocks.tap_offsets()[::every]
+        if self.phases == 1:
+            with code.loop(len(offsets)) as entry:
+                yield entry * every, code.constants(offsets)[entry] if len(offsets) > 1 else offsets[0]
+            return
+        order = np.argsort(phases, kind="stable")
+        bounds = code.constants(np.searchsorted(phases[order], np.arange(self.phases + 1)))
+        with code.loop(bounds[phase], bounds[phase + 1]) as entry:
+            yield code.constants(order * every)[entry], code.constants(offsets[order])[entry]
