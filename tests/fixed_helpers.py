@@ -8,6 +8,12 @@ from runner.graph.expansion import expand
 from runner.graph.nodes import infer_shapes, reference_outputs
 
 BOUNDARIES = ("zero", "constant", "symmetric", "reflect", "wrap", "edge")
+# Kernel sizes that lead to each lowering: odd, even and not square.
+SIZES = {
+    "stencil": [(3, 3), (2, 4), (13, 1)],
+    "separable": [(7, 7), (4, 10), (25, 3)],
+    "spectral": [(27, 27), (34, 20), (25, 42)],
+}
 
 
 def conv(kernel, **settings):
@@ -15,7 +21,7 @@ def conv(kernel, **settings):
 
 
 def activation(fn, **settings):
-    return {"type": "activation", "fn": fn, **settings}
+    return {"type": "activation", "fn": fn, **({"min": -0.25, "max": 0.5} if fn == "clip" else {}), **settings}
 
 
 def pool(kind="max", **settings):
@@ -26,10 +32,21 @@ def channel_pool(kind, **settings):
     return {"type": "channel_pool", "kind": kind, **settings}
 
 
+def with_fill(boundary):
+    return {"boundary": boundary, "fill": 1.5 * (boundary == "constant")}
+
+
+def kernel_for(form, rng, turn=0):
+    height, width = SIZES[form][turn % 3]
+    if form == "separable":
+        return np.outer(rng.standard_normal(height), rng.standard_normal(width))
+    return rng.standard_normal((height, width))
+
+
 def as_batch(values):
     """A row or a matrix as one grey image."""
     values = np.asarray(values)
-    return values if values.ndim == 4 else np.atleast_2d(values)[None, :, :, None]
+    return values if values.ndim >= 3 else np.atleast_2d(values)[None, :, :, None]
 
 
 def build(layers, x, **compute):

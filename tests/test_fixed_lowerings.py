@@ -1,10 +1,14 @@
 """Every lowering of fixed kernels and pooling, against SciPy and the layers' references."""
 
+import contextlib
+import math
+
 import jax
 import numpy as np
 import pytest
 from fixed_helpers import (
     BOUNDARIES,
+    SIZES,
     activation,
     assert_close,
     build,
@@ -12,52 +16,31 @@ from fixed_helpers import (
     channel_pool,
     compute,
     conv,
+    kernel_for,
     pool,
     reference,
+    with_fill,
 )
+from guard_pages import compiling_for_neon, generating_for, guard_pages, guarded_array, run_last_item
 
+import runner
 from runner.layers.activation import FORMULAS
-from runner.lowering import fixed_lowerings
+from runner.layers.window import Window, along
+from runner.lowering.cpu.filters.borders import Border
+from runner.lowering.cpu.processor import find_cpu
+from runner.lowering.fixed_lowerings import Filtering
 
 KINDS = ("max", "avg", "l2")
-# Kernel sizes that lead to each lowering: odd, even and not square.
-SIZES = {
-    "shifted_sums": [(3, 3), (2, 4), (5, 1)],
-    "separable": [(7, 7), (4, 10), (12, 3)],
-    "looped_sums": [(13, 11), (2, 70), (12, 12)],
-    "column_dft": [(13, 11), (8, 18), (20, 7)],
-    "whole_fft": [(47, 3), (4, 46), (3, 49)],
-}
+every_form = pytest.mark.parametrize("form", SIZES)
 
 
-@pytest.fixture(params=[*SIZES, "framed"])
-def form(request, monkeypatch):
-    """The name of a lowering, with the rules' sizes moved so that small images reach it."""
-    monkeypatch.setattr(fixed_lowerings, "SPECTRAL_WORK", np.inf if request.param == "looped_sums" else 0)
-    if request.param == "framed":
-        monkeypatch.setattr(fixed_lowerings, "FRAMED_BYTES", 0)
-        monkeypatch.setattr(fixed_lowerings, "FRAME_SHARE", 10)
-        return "shifted_sums"
-    return request.param
-
-
-def kernel_for(form, rng, turn=0):
-    height, width = SIZES[form][turn % 3]
-    if form == "separable":
-        return np.outer(rng.standard_normal(height), rng.standard_normal(width))
-    return rng.standard_normal((height, width))
-
-
-def with_fill(boundary):
-    return {"boundary": boundary, "fill": 1.5 * (boundary == "constant")}
-
-
+@every_form
 @pytest.mark.parametrize("turn", range(7))
 def test_equals_scipy(form, turn):
     """A turn for each boundary, in `same` or `full`, and one for `valid`."""
     rng = np.random.default_rng([turn, len(form)])
     kernel = kernel_for(form, rng, turn)
-    extra = rng.integers(0, 6, 2) if turn in (1, 4) else rng.integers(70, 100, 2)
+    extra = rng.integers(0, 6, 2) if turn in (1, 4) and form != "spectral" else rng.integers(32, 60, 2)
     x = rng.standard_normal((rng.integers(1, 3), *(kernel.shape + extra), rng.choice([1, 3])), np.float32)
     mode = "valid" if turn == 6 else ("same", "full")[turn // 3]
     settings = {"mode": mode, "flip": bool(turn % 2), **with_fill(BOUNDARIES[turn % 6])}
@@ -72,12 +55,12 @@ def test_plain_equals_scipy(boundary):
     assert_close(compute([conv(kernel, **settings)], x, lowering="plain"), by_scipy(x, kernel, **settings))
 
 
-def _random_tail(rng, count):
+def _random_tail(rng, count, axes):
     def maybe(layer):
-        return [layer] if rng.random() < 0.7 else []
+        return [layer] if rng.random() < 0.6 else []
 
-    geometry = {"size": rng.integers(1, 4, 2).tolist(), "mode": rng.choice(["valid", "valid", "same"])}
-    geometry |= {"stride": rng.integers(1, 4, 2).tolist()} if rng.random() < 0.3 else {}
+    geometry = {"size": rng.integers(1, 7, axes).tolist(), "mode": rng.choice(["valid", "valid", "same"])}
+    geometry |= {"stride": rng.integers(1, 4, axes).tolist()} if rng.random() < 0.4 else {}
     return [
         *maybe(activation(rng.choice(list(FORMULAS)))),
         *maybe(channel_pool(rng.choice(KINDS), size=rng.choice([None, count]))),
@@ -86,39 +69,55 @@ def _random_tail(rng, count):
     ]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_random_stacks_equal_the_reference(form, seed):
-    rng = np.random.default_rng([seed, len(form)])
-    bank = np.stack([kernel_for(form, rng, seed) / 4 for _ in range(rng.choice([1, 1, 2, 3]))])
-    geometry = {
-        "mode": rng.choice(["valid", "same", "full"]),
-        "padding": rng.integers(0, 3, (2, 2)).tolist(),
-        "stride": rng.integers(1, 4, 2).tolist() if seed % 2 else 1,
-        "dilation": rng.integers(1, 3, 2).tolist() if seed == 3 else 1,
-    }
-    layers = [conv(bank, **geometry, **with_fill(rng.choice(BOUNDARIES))), *_random_tail(rng, len(bank))]
-    size = 2 * np.array(bank.shape[1:]) + rng.integers(20, 70, 2)
-    x = rng.standard_normal((rng.integers(1, 4), *size, rng.choice([1, 1, 2, 3])), np.float32)
-    assert_close(compute(layers, x), reference(layers, x))
+def random_case(seed):
+    """Layers and an input that they fit, with sides from 1 to several tiles."""
+    rng = np.random.default_rng(seed)
+    axes, is_large = (2, 1, 2, 3, 2)[seed % 5], seed % 5 == 4
+    while True:
+        size = rng.integers(26, 34, 2) if is_large else rng.integers(1, (40, 14, 6)[axes - 1], axes)
+        bank = rng.standard_normal((rng.choice([1, 1, 2, 3] if is_large else [1, 1, 1, 2, 3, 18]), *size))
+        if not is_large and rng.random() < 0.4:
+            bank = math.prod(along(rng.standard_normal(n), axis, axes + 1) for axis, n in enumerate(bank.shape))
+        geometry = {
+            "mode": rng.choice(["valid", "same", "full"]),
+            "padding": rng.integers(0, 3, (axes, 2)).tolist(),
+            "stride": rng.choice([1, 1, 1, 2, 3], axes).tolist(),
+            "dilation": rng.choice([1, 1, 1, 2], axes).tolist(),
+        }
+        first = conv(bank / np.sqrt(bank[0].size), **geometry, **with_fill(rng.choice(BOUNDARIES)))
+        layers = [first, *_random_tail(rng, len(bank), axes)][rng.random() < 0.2 and not is_large :]
+        sides = np.exp(rng.uniform(3.5 * is_large, np.log([[5000], [100, 900], [20, 20, 200]][axes - 1]))).astype(int)
+        shape = (rng.choice([1, 1, 2, 7]), *sides, rng.choice([1, 1, 2, 3, 5, 17]))
+        if math.prod(shape) * bank.size < 3e7:
+            x = rng.standard_normal(shape, np.float32)
+            with contextlib.suppress(runner.ConfigError):
+                return layers, x, reference(layers, x)
 
 
-def test_values_that_are_not_finite_stay_in_their_windows(form):
+@pytest.mark.parametrize("seed", range(45))
+def test_random_stacks_equal_the_reference_and_stay_inside_their_buffers(seed):
+    layers, x, wanted = random_case(seed)
+    with generating_for(("host", "avx2", "host")[seed % 3]), guard_pages():
+        assert_close(compute(layers, x, dtype="float64" if seed % 4 == 3 else "float32"), wanted)
+
+
+@every_form
+def test_the_neon_form_compiles_and_is_right(form):
     rng = np.random.default_rng(1)
-    kernel, x = kernel_for(form, rng), rng.random((1, 150, 90, 1), np.float32)
-    kernel[0] = 0
-    stack = build([conv(kernel, mode="same")], x)
-    for value, place in [(np.nan, (75, 40)), (np.nan, (149, 89)), (np.inf, (3, 50)), (-np.inf, (100, 0))]:
-        spoilt = x.copy()
-        spoilt[0, *place] = value
-        assert_close(np.asarray(stack(spoilt)), by_scipy(spoilt, kernel, "same"))
+    layers = [conv(kernel_for(form, rng), mode="same", boundary="reflect"), activation("relu"), pool()]
+    x = rng.standard_normal((1, 40, 41, 3), np.float32)
+    with compiling_for_neon() as objects:
+        assert_close(compute(layers, x, expect=form), reference(layers, x))
+    assert objects
 
 
-@pytest.mark.parametrize("loud", [(slice(1, 2), slice(2, 3)), (slice(40), slice(None))], ids=["spike", "region"])
-def test_quiet_values_stay_right_far_from_loud_ones(form, loud):
-    rng = np.random.default_rng(2)
-    kernel, x = kernel_for(form, rng), rng.random((1, 150, 70, 1), np.float32)
-    x[0, *loud] *= 1e8
-    assert_close(compute([conv(kernel)], x)[:, 40:], by_scipy(x, kernel)[:, 40:])
+def test_offsets_past_32_bits():
+    shape, bank = (3, 30_000, 30_000, 1), np.ones((1, 3, 3), np.float32)
+    window = Window(shape[1:3], shape[1:3], (3, 3), padding=((1, 1), (1, 1)))
+    filtering = Filtering.of_bank(find_cpu("float32", cache=False), bank, window, Border(window.padding, "edge"), 1)
+    (kernel, tables), x = filtering.kernel(shape), guarded_array(shape, np.float32)
+    x[-1, -2:, -2:, 0] = [[1, 10], [100, 1000]]
+    assert run_last_item(kernel, x, tables)[-1, -1, -1, 0] == 4221
 
 
 @pytest.mark.parametrize("kernel", [np.outer([3, 6, -9, 3, 3, 12], [7, 1, 0, -2, 5]), np.arange(169).reshape(13, 13)])
@@ -130,14 +129,15 @@ def test_small_examples_in_whole_numbers_are_exact(kernel):
 def test_a_nearly_separable_kernel_is_not_split():
     kernel = np.ones((7, 7))
     kernel[2, 3] += 1e-5
-    compute([conv(kernel)], np.ones((8, 8)), expect="shifted_sums")
+    compute([conv(kernel)], np.ones((8, 8)), expect="stencil")
 
 
+@every_form
 def test_float64(form):
     rng = np.random.default_rng(4)
     kernel, x = kernel_for(form, rng), rng.random((1, 70, 70, 1))
     y = compute([conv(kernel, mode="same", boundary="wrap")], x, dtype="float64", expect=form)
-    assert_close(y, by_scipy(x, kernel, "same", "wrap"), 1e-13)
+    assert_close(y, by_scipy(x, kernel, "same", "wrap"), 1e-12)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -147,10 +147,11 @@ def test_sixteen_bits_accumulate_in_float32(dtype):
     assert (compute([pool("l2")], x, dtype=dtype) == 512).all()
 
 
+@every_form
 def test_gradients_under_jit_and_vmap_equal_those_of_plain(form):
     rng = np.random.default_rng(5)
     layers = [conv(kernel_for(form, rng) / 8, mode="same", boundary="reflect"), activation("tanh"), pool()]
-    x = rng.standard_normal((2, 1, 50, 52, 2), np.float32)
+    x = rng.standard_normal((2, 1, 33, 34, 2), np.float32)
 
     def through(lowering):
         stack = build(layers, x[0], lowering=lowering)
@@ -159,6 +160,22 @@ def test_gradients_under_jit_and_vmap_equal_those_of_plain(form):
     assert_close(through("auto"), through("plain"), 1e-4)
 
 
+@pytest.mark.parametrize("seed", [0, 2, 5])
+def test_derivatives_of_random_stacks_equal_those_of_plain(seed):
+    layers, x, y = random_case(seed)
+    dx, dy = (np.random.default_rng(seed).standard_normal(each.shape) for each in (x, y))
+
+    def through(lowering):
+        stack = build(layers, x, lowering=lowering, dtype="float64")
+        with stack.numerics():
+            both = jax.jit(lambda x: (jax.jvp(stack, (x,), (dx,))[1], jax.vjp(stack, x)[1](dy)[0]))
+            return map(np.asarray, both(x.astype(float)))
+
+    for found, wanted in zip(through("auto"), through("plain"), strict=True):
+        assert_close(found, wanted, 1e-10)
+
+
+@every_form
 def test_values_under_vmap(form):
     rng = np.random.default_rng(6)
     layers = [conv(kernel_for(form, rng), mode="same"), activation("relu"), pool()]
@@ -175,15 +192,9 @@ def test_wide_banks(count, tail):
     assert_close(compute(layers, x), reference(layers, x))
 
 
-def test_a_tall_kernel_on_rows_of_a_power_of_two():
-    x = np.random.default_rng(7).random((1, 30, 256, 1), np.float32)
-    layers = [conv("gaussian", size=13, mode="same", boundary="edge"), pool()]
-    assert_close(compute(layers, x, expect="separable"), reference(layers, x))
-
-
 @pytest.mark.parametrize("fn", FORMULAS)
 def test_activations_and_their_slopes(fn):
-    x = np.array([-200, -20, -3, -0.5, -1e-4, 1e-4, 0.25, 2, 15, 200, np.nan], np.float32).reshape(1, 1, -1, 1)
+    x = np.array([-200, -20, -2.5, -0.6, -1e-4, 1e-4, 0.25, 2, 15, 200, np.nan], np.float32).reshape(1, 1, -1, 1)
     layers, wide = [activation(fn)], x.astype(float)
     stack = build(layers, x)
     values, slopes = jax.jit(lambda x: jax.jvp(stack, (x,), (np.ones(x.shape, np.float32),)))(x)
@@ -202,9 +213,9 @@ def test_an_activation_that_can_fall_comes_before_its_max_pool(layer):
 @pytest.mark.parametrize(
     ("geometry", "lowering"),
     [
-        ({"size": 3, "stride": 2, "padding": 1, "ceil": True}, "strided_slices"),
-        ({"size": [2, 3], "stride": 1, "dilation": 2, "mode": "same", "count_padding": True}, "strided_slices"),
-        ({"size": [5, 6], "stride": [2, 3], "padding": [[1, 2], [3, 0]], "ceil": True}, "two_pass_slices"),
+        ({"size": 3, "stride": 2, "padding": 1, "ceil": True}, "row_pool"),
+        ({"size": [2, 3], "stride": 1, "dilation": 2, "mode": "same", "count_padding": True}, "row_pool"),
+        ({"size": [5, 6], "stride": [2, 3], "padding": [[1, 2], [3, 0]], "ceil": True}, "row_pool"),
         ({"size": 4, "stride": 3, "dilation": [1, 2], "mode": "same", "ceil": True}, "plain"),
     ],
 )

@@ -1,129 +1,154 @@
-"""Which lowering a bank of fixed kernels gets on the CPU."""
+"""The stages that compute a bank of fixed kernels, a pool, and the layers after them on the CPU."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
-from runner.layers.base import Array
+from runner.graph.nodes import Node
+from runner.layers.base import Array, Shape
+from runner.layers.pool import ChannelPool, Pool
 from runner.layers.window import Window
-from runner.lowering.cpu import spectral
-from runner.lowering.cpu.borders import Border, extend
-from runner.lowering.cpu.frame import filter_framed, frame_share
-from runner.lowering.cpu.looped import looped_sums
-from runner.lowering.cpu.separable import factorise, filter_separable
-from runner.lowering.cpu.shifted import LOOP_TAPS, STRIDED_LOOP_TAPS, each_kernel, filter_shifted
-from runner.lowering.cpu.stencil import Epilogue, Function, Stencil
+from runner.lowering.cpu.epilogue import Nonlinearity
+from runner.lowering.cpu.filters.borders import Border
+from runner.lowering.cpu.filters.folds import Fold, Functions
+from runner.lowering.cpu.filters.pipeline import Pipeline
+from runner.lowering.cpu.filters.separable import factorise
+from runner.lowering.cpu.filters.spectral import Spectral
+from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, Slide, Stage
+from runner.lowering.cpu.filters.stencil import Stencil
+from runner.lowering.cpu.processor import Cpu
+from runner.lowering.cpu.values import Vector
 
-# Up to here one pass beats the two of a separable kernel; and up to here if a stride or a pool leaves it less to store.
-ONE_PASS_TAPS, THINNED_ONE_PASS_TAPS = 24, 25
-DIRECT_TAPS = 128  # Past this the frequency domain is quicker.
-WIDE_BANK = 32  # From here a loop vectorises over the kernels, so it holds each tap once.
-WIDEST_STRIDE = 8  # The columns that a stride skips are computed too, so past this the stock convolution wins.
-SPECTRAL_WORK = 2**22  # Under this many multiply-adds, direct sums are quick anyway, and exact on whole numbers.
-COLUMN_DFT_SIDE = 45  # Past this the whole image's FFT is quicker.
-FRAMED_BYTES = 2**20  # From here, the padded copy of an input costs more than a frame does.
-FRAMED_TAPS, FRAMED_WIDTH = 64, 12  # Beside a larger kernel, the copy is cheap and the frame is not.
-FRAME_SHARE = 1 / 3  # Of the image's cells: the most that a frame may fetch one by one.
+PASS_COST = 4  # Of storing a pass's results and loading them again, in taps.
+SPECTRAL_SIDE = 32  # A smaller output is not worth a transform.
+FUSED_POOL_SPAN = 16  # A larger window would make tiles too large.
 
 
 @dataclass(frozen=True)
+class _Divide:
+    divisor: int
+
+    def __call__(self, x: Vector) -> Vector:
+        return x / self.divisor
+
+
+def _square(x: Vector) -> Vector:
+    return x * x
+
+
+@dataclass
 class Filtering:
-    exact_bank: np.ndarray  # [count, h, w] in float64
-    dtype: Any  # That of the sums.
-    window: Window
+    """Stages, added one layer at a time. Calling it computes them."""
+
+    cpu: Cpu
     border: Border
-    outputs: int  # Values, over the whole batch.
-    is_pooled: bool
+    shape: list[int]  # Of the result so far, as a block. The batch's entry does not count.
+    name: str = "row_pool"
+    stages: list[Stage] = field(default_factory=list)
+    banks: list[np.ndarray] = field(default_factory=list)  # Those of the first stages.
+    waiting: Functions = ()  # What the next stage applies to its cells first.
 
-    @property
-    def bank(self) -> np.ndarray:
-        return self.exact_bank.astype(self.dtype)
+    @classmethod
+    def of_input(cls, cpu: Cpu, border: Border, shape: Shape) -> Self:
+        """With no stages yet, for examples of `shape`."""
+        return cls(cpu, border, [1, 1, *shape])
 
-    @property
-    def taps(self) -> int:
-        return math.prod(self.window.size)
+    @classmethod
+    def of_bank(cls, cpu: Cpu, bank: np.ndarray, window: Window, border: Border, channels: int) -> Self:
+        """By the cheapest of three forms."""
+        self = cls(cpu, border, [len(bank), 1, *window.output, channels])
+        slides = [Slide(), Slide(), *map(Slide, window.size, window.stride, window.dilation), Slide()]
+        skipped = {COLUMNS: Slide(stride=window.stride[-1])}
+        slides[COLUMNS] = slides[COLUMNS]._replace(stride=1)
+        whole, lines = Stencil(tuple(slides)), sum(window.size) + PASS_COST * (len(window.size) - 1)
+        spectral = Spectral(tuple(slide._replace(stride=1) for slide in slides))
+        if lines < whole.cost and (factors := factorise(bank, self.cpu.dtype)):
+            self.name, self.banks = "separable", factors
+            self.stages = [Stencil(self._only(axis, slides[axis])) for axis in range(2, len(slides) - 1)]
+        elif (
+            self._suits_transform(window)
+            and spectral.cost * window.stride[0] * self.cpu.dtype.itemsize / 4 < whole.cost
+        ):
+            self.name, self.banks, self.stages = "spectral", [bank], [spectral]
+            skipped[COLUMNS - 1] = Slide(stride=window.stride[0])
+        else:
+            self.name, self.banks, self.stages = "stencil", [bank], [whole]
+        self._pool("max", skipped)
+        return self
+
+    @staticmethod
+    def _suits_transform(window: Window) -> bool:
+        return len(window.size) == 2 and min(window.output) >= SPECTRAL_SIDE
+
+    def add_pool(self, kind: str, window: Window, divides: bool = True) -> None:
+        self._pool(kind, dict(enumerate(map(Slide, window.size, window.stride, window.dilation), 2)), divides)
+        self.shape[2:CHANNELS] = window.output
+
+    def take(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        """Add as many of the layers as it can, and return those."""
+        is_pooled = not self.banks
+        for place, node in enumerate(nodes):
+            layer, kernels = node.layer, self.shape[KERNELS]
+            run = node.input_shape[-1] // node.output_shape[-1]
+            if activation := Nonlinearity.of(layer):
+                self.waiting += (activation,)
+            elif type(layer) is ChannelPool and (kernels % run == 0 or run % kernels == 0):
+                runs = {KERNELS: min(run, kernels), CHANNELS: max(run // kernels, 1)}
+                self._pool(layer.kind, {axis: Slide(size, size) for axis, size in runs.items()})
+                for axis, size in runs.items():
+                    self.shape[axis] //= size
+            elif type(layer) is Pool and not is_pooled and _fuses(window := layer.window(node.input_shape)):
+                self.add_pool(layer.kind, window)
+                is_pooled = True
+            else:
+                return nodes[:place]
+        return nodes
+
+    def _only(self, axis: int, slide: Slide) -> tuple[Slide, ...]:
+        slides = [Slide()] * len(self.shape)
+        slides[axis] = slide
+        return tuple(slides)
+
+    def _pool(self, kind: str, slides: dict[int, Slide], divides: bool = True) -> None:
+        """One axis at a time."""
+        before, cells = self.waiting, math.prod(slide.size for slide in slides.values())
+        if kind == "max" and all(isinstance(function, Nonlinearity) and function.keeps_order for function in before):
+            before = ()  # Pooling first leaves less to activate.
+        else:
+            self.waiting = ()
+        after: Functions = (_Divide(cells),) if kind == "avg" and divides else ()
+        if kind == "l2":
+            before, after = (*before, _square), (Vector.sqrt,)
+        folds = [Fold(self._only(*pair), kind == "max") for pair in slides.items() if pair[1][:2] != (1, 1)]
+        if not folds:
+            self.waiting = before + after + self.waiting
+            return
+        folds[0] = replace(folds[0], before=before)
+        folds[-1] = replace(folds[-1], after=after)
+        self.stages += folds
+
+    def __call__(self, x: Array) -> Array:
+        kernel, tables = self.kernel(x.shape)
+        return kernel(x, tables)
+
+    def kernel(self, shape: Shape) -> tuple[Pipeline, list[Any]]:
+        """For a batch of `shape`, with the tables that it takes."""
+        stages = list(self.stages)
+        last = stages.pop() if stages and type(stages[-1]) is Fold else Fold(self._only(0, Slide()))
+        assert isinstance(last, Fold)
+        if self.shape[KERNELS] > 1 and last.slides != self._only(0, Slide()):  # Interleaving is best done once.
+            stages, last = [*stages, last], Fold(self._only(0, Slide()))
+        stages.append(replace(last, after=last.after + self.waiting))
+        output = (self.shape[KERNELS], shape[0], *self.shape[2:])
+        pipeline = Pipeline(self.cpu, shape, self.border, tuple(stages), output)
+        tables: list[Any] = [None] * len(stages)
+        for place, (bank, source) in enumerate(zip(self.banks, pipeline.shapes(pipeline.tile), strict=False)):
+            tables[place] = stages[place].table(bank.astype(self.cpu.dtype), source)
+        return pipeline, tables
 
 
-@dataclass(frozen=True)
-class Lowering:
-    name: str
-    respond: Function  # The input -> each kernel's response.
-    fused: Callable[[Array, Epilogue], Array] | None = None  # The same with an epilogue in its loop, if it can.
-    pool_rows: float = math.inf  # How many rows of a pool that loop has room for.
-
-
-def choose(job: Filtering) -> Lowering | None:
-    if lowering := _separable(job):
-        return lowering
-    if job.window.stride[1] > WIDEST_STRIDE:
-        return None
-    return _shifted(job) or _spectral(job) or _looped(job)
-
-
-def _separable(job: Filtering) -> Lowering | None:
-    one_pass_taps = THINNED_ONE_PASS_TAPS if job.is_pooled or job.window.stride != (1, 1) else ONE_PASS_TAPS
-    if job.taps <= one_pass_taps or min(job.window.size) == 1 or max(job.window.size) > LOOP_TAPS:
-        return None
-    if (factors := factorise(job.exact_bank, job.dtype)) is None:
-        return None
-
-    def respond(x: Array) -> Array:
-        return each_kernel(
-            lambda x, *own: filter_separable(x, own, job.window, job.border, Epilogue(), filter_shifted), x, *factors
-        )
-
-    def fused(x: Array, epilogue: Epilogue) -> Array:
-        return filter_separable(x, factors, job.window, job.border, epilogue, _one_pass)
-
-    if len(job.bank) > 1:
-        return Lowering("separable", respond)
-    return Lowering("separable", respond, fused, LOOP_TAPS // job.window.size[0])
-
-
-def _shifted(job: Filtering) -> Lowering | None:
-    if job.taps > (DIRECT_TAPS if min(job.window.size) > 1 else LOOP_TAPS):
-        return None
-
-    def respond(x: Array) -> Array:
-        return each_kernel(lambda x, own: filter_shifted(x, Stencil(own, job.window), job.border), x, job.bank)
-
-    def fused(x: Array, epilogue: Epilogue) -> Array:
-        return _one_pass(x, Stencil(job.bank, job.window, epilogue), job.border)
-
-    rows = STRIDED_LOOP_TAPS // job.bank.size if 1 < len(job.bank) < WIDE_BANK else LOOP_TAPS // job.taps
-    return Lowering("shifted_sums", respond, fused, rows) if rows else Lowering("shifted_sums", respond)
-
-
-def _spectral(job: Filtering) -> Lowering | None:
-    window = job.window
-    if (
-        job.taps * job.outputs < SPECTRAL_WORK
-        or window.dilation != (1, 1)
-        or job.taps <= DIRECT_TAPS * window.stride[0]
-    ):
-        return None
-    transform = spectral.column_dft if max(window.size) <= COLUMN_DFT_SIDE else spectral.whole_fft
-    return Lowering(transform.__name__, lambda x: spectral.filter_guarded(transform, x, job.bank, window, job.border))
-
-
-def _looped(job: Filtering) -> Lowering:
-    return Lowering(
-        "looped_sums", lambda x: looped_sums(extend(x, job.window.padding, job.border), job.bank, job.window)
-    )
-
-
-def _one_pass(x: Array, stencil: Stencil, border: Border) -> Array:
-    return (filter_framed if _frame_pays(x, stencil, border) else filter_shifted)(x, stencil, border)
-
-
-def _frame_pays(x: Array, stencil: Stencil, border: Border) -> bool:
-    """For a small kernel on a large image. Interleaved kernels would make XLA copy the rows that they read."""
-    if stencil.interleaves or not any(stencil.window.padding[1]):
-        return False
-    # With zeros and a pool, the copy compiles far quicker than the frame, which a short run would never earn back.
-    least = FRAMED_BYTES * (6 if border.mode == "constant" and stencil.epilogue.pooling else 1)
-    is_small = stencil.bank.size <= FRAMED_TAPS and stencil.window.size[1] <= FRAMED_WIDTH
-    return is_small and x.size * x.dtype.itemsize >= least and frame_share(stencil, x.shape[3]) <= FRAME_SHARE
+def _fuses(window: Window) -> bool:
+    return not np.any(window.margins) and max(window.span) <= FUSED_POOL_SPAN

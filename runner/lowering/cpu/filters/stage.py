@@ -1,0 +1,89 @@
+"""What the stages of a pipeline share: blocks of values, and windows that slide over them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runner.layers.base import Shape
+from runner.layers.window import span_of
+from runner.lowering.cpu.code import Code, ceil_div
+from runner.lowering.cpu.values import Index, Pointer
+
+# A block's axes are [kernels, batch, *spatial, channels]. The rows of signals are the examples of their batch.
+KERNELS, ROWS, COLUMNS, CHANNELS = 0, -3, -2, -1
+
+
+class Block(NamedTuple):
+    start: Pointer
+    shape: tuple[Any, ...]  # Of the output, the part that the tile covers, which is known only at run time.
+    strides: tuple[Any, ...]
+    is_scratch: bool = True  # Whether whole vectors may be written past the end of a row.
+
+    @staticmethod
+    def allocate(code: Code, shape: Shape, reader: Code | None = None) -> "Block":
+        """Rows lie an odd number of vectors apart, so that they are aligned and spread over the cache's sets."""
+        reader = reader or code
+        pitch = ((ceil_div(shape[COLUMNS] * shape[CHANNELS], reader.lanes) + 1) | 1) * reader.lanes
+        outer = [pitch * math.prod(shape[axis + 1 : COLUMNS]) for axis in range(len(shape) - 2)]
+        start = replace(code.scratch(shape[KERNELS] * outer[KERNELS], reader.cpu.dtype), code=reader)
+        outer[KERNELS] *= shape[KERNELS] > 1  # Every kernel reads the same input.
+        return Block(start, shape, (*outer, shape[CHANNELS], 1))
+
+    @property
+    def row_length(self) -> Any:
+        return self.shape[COLUMNS] * self.shape[CHANNELS]
+
+    def offset(self, index: Sequence[Index]) -> Any:
+        """Of what `index` selects along the leading axes."""
+        return sum(place * stride for place, stride in zip(index, self.strides, strict=False))
+
+    def at(self, index: Sequence[Index]) -> Pointer:
+        return self.start + self.offset(index)
+
+
+class Slide(NamedTuple):
+    """A window along one axis."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+
+    def reach(self, outputs: int) -> int:
+        """The cells that so many outputs read."""
+        return (outputs - 1) * self.stride + span_of(self.size, self.dilation)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Makes one block from another."""
+
+    slides: tuple[Slide, ...]  # For each axis of a block.
+
+    @property
+    def cost(self) -> float:
+        """Of one vector of its result, in multiply-adds or the like."""
+        return math.prod(slide.size for slide in self.slides)
+
+    def source_shape(self, shape: Shape) -> Shape:
+        return tuple(map(Slide.reach, self.slides, shape))
+
+    def table(self, bank: np.ndarray, source: Shape) -> Any:
+        """Its argument, made from its kernels, [count, *size], and the shape of the block that it reads."""
+        raise NotImplementedError
+
+    def window(self, source: Block, index: Sequence[Index]) -> Pointer:
+        """Where the window of the output at `index` starts."""
+        return source.at([place * slide.stride for place, slide in zip(index, self.slides, strict=False)])
+
+    def write(self, code: Code, source: Block, target: Block, table: Any) -> None:
+        raise NotImplementedError
+
+
+@contextmanager
+def each_index(code: Code, shape: Sequence[Index]) -> Iterator[list[Any]]:
+    with ExitStack() as loops:
+        yield [loops.enter_context(code.loop(extent)) for extent in shape]
