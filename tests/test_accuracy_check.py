@@ -7,8 +7,8 @@ from commands import QUICK, ROOT
 
 import runner
 from runner.job.verdict import output_verdict
-from runner.record.difference import excess
-from runner.record.rounding import reference_with_allowance, rounding_of
+from runner.record.difference import excess, rounding_of
+from runner.record.rounding import reference_with_allowance
 from runner.runtime.job_cache import JobCache
 
 DTYPES = ["float64", "float32", "float16", "bfloat16"]

@@ -91,6 +91,12 @@ def test_a_run_without_a_record_is_redone_and_its_weights_are_kept(sweep, whole)
     assert weights == [(whole / "0/weights.safetensors").read_bytes()] * 2
 
 
+@pytest.mark.parametrize("kind", ["last line", "list"])
+def test_a_damaged_config_is_refused_by_name(sweep, kind):
+    damage(sweep / "0/config.yaml", kind)
+    assert all("config.yaml" in refusal(command, sweep / "0") for command in ("rerun", "resume"))
+
+
 def test_resumes_keep_what_the_first_attempt_recorded():
     rng = np.random.default_rng(0)
     np.savez("data.npz", x=rng.random((40, 250, 250, 1), np.float32), y=np.arange(40) % 2)  # Too large to be copied.

@@ -5,10 +5,10 @@ import numpy as np
 from runner.data.inputs import Batch
 from runner.job.preparation import Job
 from runner.job.resources import examples_checked_at_once
-from runner.record.difference import excess
+from runner.record.difference import excess, rounding_of
 from runner.record.fields import CheckResult
 from runner.record.record import finite
-from runner.record.rounding import reference_with_allowance, rounding_of
+from runner.record.rounding import reference_with_allowance
 from runner.runtime.stacks import Stacks
 
 

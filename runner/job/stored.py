@@ -13,6 +13,8 @@ from runner.job.predicting import prepare_again
 from runner.job.preparation import Job
 from runner.machine import core_ids, keep_to_cores
 from runner.record.continuity import require_same_code, require_same_settings
+from runner.record.damage import DamagedError
+from runner.record.integrity import config_damage
 from runner.record.provenance import require_unchanged
 from runner.record.record import CONFIG, Record
 from runner.record.stored_stack import stored_config
@@ -26,6 +28,8 @@ def stored_job(
 ) -> Job:
     """The job as recorded, reading the folder's own copies of small files. Refuses files that have changed."""
     config, moved = stored_config(folder, record)
+    if "out" not in config:  # The last key that a run stores.
+        raise DamagedError(folder / CONFIG, "it is cut short")
     config |= {"launcher": "local", "workers": 1}
     if not folder.absolute().is_relative_to(config["out"]):
         config["out"] = "outputs"  # A folder that has been moved does not get to choose where we write.
@@ -37,7 +41,8 @@ def stored_job(
 
 def unfinished_job(folder: Path, record: Record, cache: JobCache) -> Job:
     """The job to continue in `folder`. Refuses settings, files and layer code that have changed."""
-    stored_config(folder, record)  # Refuses what is not a config at all.
+    if damage := config_damage(folder):
+        raise damage
     require_same_settings(record, read_yaml(folder / CONFIG, any_size=True), folder / CONFIG)
     job = stored_job(folder, record, cache, Library())
     require_same_code(record)

@@ -12,10 +12,9 @@ import numpy as np
 from runner.errors import ConfigError
 from runner.record.comparison import Saved, Verdict
 from runner.record.damage import warn
-from runner.record.difference import evident_scale, excess, gaps
+from runner.record.difference import Rounding, evident_scale, excess, gaps, rounding_of
 from runner.record.fields import ArrayFacts
 from runner.record.record import Record
-from runner.record.rounding import Rounding, reference_with_allowance, rounding_of
 from runner.record.saved_output import output_damage, output_files, same_output
 from runner.runtime.job_cache import JobCache
 
@@ -118,6 +117,7 @@ def _first_beyond_allowance(
     """Words for a cell that is further from the baseline's than two runs within their allowance can be."""
     from runner.config.composition import Library
     from runner.job.stored import stored_job
+    from runner.record.rounding import reference_with_allowance
     from runner.record.stored_stack import StoredStack
 
     job = stored_job(*baseline, cache, Library())

@@ -1,8 +1,31 @@
-"""How far one array is from another, cell by cell."""
+"""How far one array is from another, cell by cell, and how far each dtype may be."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 _NEIGHBOURS = 4
+
+
+class Rounding(NamedTuple):
+    tolerance: float  # The error allowed, as a share of a cell's scale.
+    epsilon: float  # The gap between 1 and the next number.
+    underflow: float  # Values below this may be flushed to zero.
+
+
+ROUNDINGS = {
+    "float64": Rounding(1e-12, 2**-52, 2**-1022),
+    "float32": Rounding(1e-4, 2**-23, 2**-126),
+    "float16": Rounding(1e-2, 2**-10, 2**-23),
+    "bfloat16": Rounding(5e-2, 2**-7, 2**-126),
+}
+
+
+def rounding_of(dtype: str, precision: str, device: str) -> Rounding:
+    rounds_products = precision == "fast" and device != "cpu" and dtype != "float64"
+    if rounds_products:
+        return ROUNDINGS["bfloat16"]._replace(underflow=ROUNDINGS[dtype].underflow)
+    return ROUNDINGS[dtype]
 
 
 def gaps(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -40,10 +40,11 @@ def read_history(folder: Path, record: Record) -> History:
     return history
 
 
-def has_config(folder: Path) -> bool:
-    """A quick look, which finds a file that is missing, zeroed or cut off within a line."""
+def config_damage(folder: Path) -> DamagedError | None:
+    """A quick look, since parsing every config of a sweep is slow. `out` is the last key that a run stores."""
     content = path.read_bytes() if (path := folder / CONFIG).is_file() else b""
-    return content.endswith(b"\n") and b"\0" not in content
+    is_complete = content.endswith(b"\n") and b"\nout:" in content and b"\0" not in content
+    return None if is_complete else DamagedError(path, "it is missing or incomplete")
 
 
 def damaged_files(folder: Path, record: Record) -> list[str]:
@@ -56,9 +57,7 @@ def damaged_files(folder: Path, record: Record) -> list[str]:
         if path.exists() and not is_whole(path)
     ]
     if record["status"] == "completed":
-        if not has_config(folder):
-            found.append(DamagedError(folder / CONFIG, "it is missing or incomplete"))
-        found += filter(None, [output_damage(folder, record)])
+        found += filter(None, [config_damage(folder), output_damage(folder, record)])
         try:
             list(_history(folder, record))
         except DamagedError as error:

@@ -12,7 +12,7 @@ from runner.config.yaml_file import dump_yaml
 from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node
 from runner.record.fields import Attempt, Outcome, blank_record
-from runner.record.integrity import has_config
+from runner.record.integrity import config_damage
 from runner.record.record import CONFIG, LOG, Record, now, outcome, readable_record, write_record
 from runner.record.settings import flat_settings
 
@@ -62,7 +62,7 @@ def recording(spec: JobSpec, folder: Path) -> Iterator[Record]:
     earlier = readable_record(folder)
     record = _continued(earlier) if earlier else _new_record(spec)
     try:
-        if not (earlier and has_config(folder)):
+        if not earlier or config_damage(folder):
             write_atomic(folder / CONFIG, dump_yaml(spec.config))
         write_record(folder, record)
         log(folder, f"started: {' '.join(spec.overrides)}")

@@ -1,7 +1,7 @@
 """The float64 reference of a stack, and how far rounding may move each cell from it. See docs/accuracy.md."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,33 +16,13 @@ from runner.layers.dense import Dense
 from runner.layers.merge import Add, Concat, Multiply
 from runner.layers.normalization import Scale
 from runner.layers.registry import is_import_path
+from runner.record.difference import ROUNDINGS, Rounding
 
 _WEIGHTED_SUMS = (Conv, ConvTranspose, Dense)
 _CELL_BY_CELL = (Activation, BatchNorm, Scale, Add, Multiply, Concat)
 _PIECEWISE_LINEAR = ("relu", "leaky_relu", "abs", "identity", "relu6", "clip")
 _RANDOM_NUDGES = 3
 _TYPICAL = 1 / 6  # The tolerance covers the worst of many cells. What piles up with depth is this share of it.
-
-
-class Rounding(NamedTuple):
-    tolerance: float  # The error allowed, as a share of a cell's scale.
-    epsilon: float  # The gap between 1 and the next number.
-    underflow: float  # Values below this may be flushed to zero.
-
-
-_ROUNDINGS = {
-    "float64": Rounding(1e-12, 2**-52, 2**-1022),
-    "float32": Rounding(1e-4, 2**-23, 2**-126),
-    "float16": Rounding(1e-2, 2**-10, 2**-23),
-    "bfloat16": Rounding(5e-2, 2**-7, 2**-126),
-}
-
-
-def rounding_of(dtype: str, precision: str, device: str) -> Rounding:
-    rounds_products = precision == "fast" and device != "cpu" and dtype != "float64"
-    if rounds_products:
-        return _ROUNDINGS["bfloat16"]._replace(underflow=_ROUNDINGS[dtype].underflow)
-    return _ROUNDINGS[dtype]
 
 
 def reference_with_allowance(
@@ -110,7 +90,7 @@ def _through_sum(node: Node, own: Arrays, error: np.ndarray, rounding: Rounding)
 
 def _accuracy_rule(node: Node, own: Arrays, x: np.ndarray, rounding: Rounding) -> np.ndarray:
     """What any lowering may be off by in one cell. 16-bit types are summed in float32."""
-    return min(rounding.tolerance, _ROUNDINGS["float32"].tolerance) * _changed_sum(node, own, _finite(x), np.abs, 1)
+    return min(rounding.tolerance, ROUNDINGS["float32"].tolerance) * _changed_sum(node, own, _finite(x), np.abs, 1)
 
 
 def _through_any(
