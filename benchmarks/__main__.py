@@ -1,6 +1,7 @@
 """Time convrunner and its peers side by side on the CPU, and print Markdown tables."""
 
 import argparse
+import os
 import re
 import secrets
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import metadata
 from itertools import groupby
+from tempfile import TemporaryDirectory
 
 from benchmarks import tables
 from benchmarks.case import Case
@@ -71,6 +73,7 @@ def main() -> int:
         print("\n".join(map(_line, cases)) or "No case matches; see --list.")
         return 0 if cases else 2
     with ExitStack() as stack:
+        os.environ["CONVRUNNER_CACHE"] = stack.enter_context(TemporaryDirectory())  # So that everything is compiled.
         results = _run(cases, {name: stack.enter_context(Worker(name)) for name in PEERS}, options)
     print(f"\n### Summary\n\n{tables.summary(results)}\n")
     faults = [f"{_line(measured.case)}: {fault}" for measured in results for fault in measured.disagreeing()]

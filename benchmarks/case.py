@@ -3,15 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from runner.graph.expansion import expand
 from runner.graph.nodes import Node, infer_shapes, initial_weights
 
 FIXED, FORWARD, TRAINING = "fixed", "forward", "training"
 SEED = 0  # Of weights and inputs, so that every process makes the same ones.
+SAMPLE = Path(__file__).parents[1] / "runner" / "data" / "assets" / "sample.png"
 
 
 @dataclass(frozen=True)
@@ -19,9 +22,11 @@ class Case:
     group: str
     title: str
     layers: list[dict[str, Any]]
-    shape: tuple[int, int, int, int]
+    shape: tuple[int, ...]
     dtype: str = "float32"
     notable: bool = False  # Worth the time that torch.compile takes.
+    blocks: dict[str, Any] | None = None
+    is_photo: bool = False  # Otherwise the input is uniform noise.
 
     @property
     def name(self) -> str:
@@ -31,7 +36,11 @@ class Case:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        return infer_shapes(expand(self.layers).links, self.shape[1:])
+        return infer_shapes(expand(self.layers, blocks=self.blocks).links, self.shape[1:])
+
+    @property
+    def has_pool(self) -> bool:
+        return any(node.type.endswith("pool") for node in self.nodes)
 
     @property
     def flops(self) -> int:
@@ -48,7 +57,17 @@ class Case:
         return initial_weights(self.nodes, SEED)
 
     def input(self) -> np.ndarray:
+        if self.is_photo:
+            return _photo_with_black_areas(*self.shape[1:]).astype(self.dtype)
         return np.random.default_rng(SEED).random(self.shape, self.dtype)
 
     def labels(self) -> np.ndarray:
         return np.random.default_rng(SEED).integers(self.nodes[-1].output_shape[0], size=self.shape[0])
+
+
+def _photo_with_black_areas(height: int, width: int, channels: int) -> np.ndarray:
+    """The sample picture, turned a little so that its corners are black, with a black bar along its top."""
+    picture = Image.open(SAMPLE).convert("RGB" if channels == 3 else "L").resize((width, height))
+    pixels = np.array(picture.rotate(15, Image.Resampling.BILINEAR)).reshape(1, height, width, channels)
+    pixels[:, : height // 6] = 0
+    return pixels / 255

@@ -25,7 +25,7 @@ def _number(value: float) -> str:
 
 def case_header(peers: Sequence[str]) -> str:
     times = [PEERS[peer].title for peer in peers]
-    return _header(["case", *times, "speed-up (range)", "limit", "peak MB (PyTorch)", "lowerings"])
+    return _header(["case", *times, "speed-up (range)", "limit", "first result, s", "peak MB (PyTorch)", "lowerings"])
 
 
 def case_row(measured: Measured, peers: Sequence[str], limit: Limit) -> str:
@@ -37,7 +37,8 @@ def case_row(measured: Measured, peers: Sequence[str], limit: Limit) -> str:
     ours, *theirs = (f"{size / 1e6:.0f}" if size else "" for size in _peaks(measured))
     memory = f"{ours} ({theirs[0]})" if theirs else ours
     limit_ms = _number(1e3 * limit.seconds(measured.case))
-    return _row([measured.case.name, *times, speed_up, limit_ms, memory, measured.prepared[OURS].label])
+    own = measured.prepared[OURS]
+    return _row([measured.case.name, *times, speed_up, limit_ms, _number(own.first_seconds), memory, own.label])
 
 
 def _peaks(measured: Measured) -> list[int | None]:
@@ -54,7 +55,7 @@ def summary(results: Sequence[Measured]) -> str:
                 "speed-up, geometric mean",
                 "lowest",
                 "cases under 1",
-                "lowest against stock lax",
+                "lowest against lowering: plain",
                 "highest memory against PyTorch",
                 "highest runner.build time against ours",
             ]
@@ -64,6 +65,8 @@ def summary(results: Sequence[Measured]) -> str:
         members = [m for m in results if (m.case.group, m.case.dtype) == (group, "float32") and m.rivals]
         if members:
             lines.append(_row([title, *_group_figures(members)]))
+        if group == FIXED and (bare := [m for m in members if not m.case.has_pool]):
+            lines.append(_row([f"{title} with no pool", *_group_figures(bare)]))
     return "\n".join(lines)
 
 

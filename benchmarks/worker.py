@@ -30,6 +30,7 @@ class Prepared:
     seconds: float  # A first estimate.
     values: np.ndarray  # The result at the same random places for every peer.
     peak_bytes: int | None
+    first_seconds: float  # From the declared layers to the first result, so mostly compiling.
 
 
 def median_seconds(call: Callable[[], Any], budget: float) -> float:
@@ -52,18 +53,20 @@ class _Bench:
         self._best: Variant | None = None
 
     def prepare(self, case: Case, hopeless: float) -> Prepared:
-        """Keeps the fastest variant. The peak is that of the first, as if the process had run no other case."""
+        """Keeps the fastest variant. Memory and the first result are those of the first variant."""
         self._best = None
-        before = _reset_peak()
-        timed, peak = [], None
+        drawing, before = median_seconds(case.input, 0), _reset_peak()
+        timed, peak, start, first = [], None, time.perf_counter() + drawing, 0.0
         for variant in self._variants(case):
+            variant.call()
+            first = first or time.perf_counter() - start
             timed.append((_warm_up(variant.call, hopeless), variant))
             if peak is None and before is not None:
                 peak = self._idle_bytes + _peak_bytes() - before
         seconds, self._best = min(timed, key=lambda pair: pair[0])
         values = self._best.read(self._best.call())
         places = np.random.default_rng(0).integers(values.size, size=min(values.size, _COMPARED_VALUES))
-        return Prepared(self._best.label, seconds, values.flat[np.sort(places)], peak)
+        return Prepared(self._best.label, seconds, values.flat[np.sort(places)], peak, first)
 
     def sample(self, budget: float) -> float:
         assert self._best
@@ -72,7 +75,6 @@ class _Bench:
 
 def _warm_up(call: Callable[[], Any], hopeless: float) -> float:
     """The quickest of the first calls. A peer slower than `hopeless` seconds gets less patience."""
-    call()
     times = [median_seconds(call, 0)]
     while len(times) < _WARM_UP_CALLS and sum(times) < _WARM_UP_S / (6 if min(times) > hopeless else 1):
         times.append(median_seconds(call, 0))

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
-from fixed_helpers import activation, assert_close, channel_pool, conv, pool
+from fixed_helpers import activation, assert_close, channel_pool, conv, pool, reference
 
 from benchmarks.case import FIXED, Case
 from benchmarks.cases import all_cases
 from benchmarks.measure import Measured
+from benchmarks.tables import summary
 from benchmarks.worker import Prepared
 from runner.graph.nodes import reference_outputs
+from runner.layers.activation import FORMULAS
 
 
 def test_every_case_fits_its_input_and_a_seed_repeats_the_draw():
@@ -20,11 +22,40 @@ def test_every_case_fits_its_input_and_a_seed_repeats_the_draw():
 
 def test_ratios_are_against_the_fastest_rival_and_wrong_outputs_are_named():
     values = {"ours": 1.0, "opencv": 1.0, "torch": 1.01, "python": np.nan}
-    prepared = {peer: Prepared("", 0, np.array([value]), None) for peer, value in values.items()}
+    prepared = {peer: Prepared("", 0, np.array([value]), None, 0) for peer, value in values.items()}
     rounds = {"ours": [1, 2, 2], "opencv": [4, 6, 6], "torch": [50], "python": [1]}
     measured = Measured(all_cases(0, 0)[0], prepared, rounds)
     assert (measured.fastest_rival, measured.ratio("opencv"), measured.spread("opencv")) == ("opencv", 3, (3, 4))
     assert [fault.split()[0] for fault in measured.disagreeing()] == ["torch", "python"]
+
+
+def test_the_summary_has_a_row_for_fixed_kernels_with_no_pool():
+    def measured(layers, theirs):
+        prepared = dict.fromkeys(("ours", "opencv"), Prepared("", 0, np.ones(1), None, 0))
+        return Measured(Case(FIXED, "", layers, (1, 8, 8, 1)), prepared, {"ours": [1], "opencv": [theirs]})
+
+    rows = summary([measured([conv("box")], 2), measured([conv("box"), pool()], 8)]).splitlines()[2:]
+    assert [row.split(" | ")[:3] for row in rows] == [
+        ["| Fixed kernels", "2", "**4.00**"],
+        ["| Fixed kernels with no pool", "1", "**2.00**"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        *(([conv("sobel_x"), activation(fn)], (1, 9, 10, 1)) for fn in FORMULAS),
+        ([conv(np.arange(12), mode="same", boundary="edge")], (2, 40, 2)),
+        ([conv("gaussian", size=3, mode="same", boundary="wrap", stride=2)], (1, 5, 6, 7, 1)),
+    ],
+)
+def test_opencv_and_scipy_equal_the_reference(layers, shape):
+    pytest.importorskip("cv2")
+    from benchmarks.peers.filters import with_opencv, with_scipy
+
+    case = Case(FIXED, "", layers, shape)
+    for variant in [*with_scipy(case), *(with_opencv(case) if len(shape) < 5 else [])]:
+        assert_close(variant.read(variant.call()), reference(layers, case.input()))
 
 
 @pytest.mark.parametrize(

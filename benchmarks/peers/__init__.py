@@ -15,7 +15,7 @@ class Variant(NamedTuple):
 
     label: str
     call: Callable[[], Any]  # Waits for its result.
-    read: Callable[[Any], np.ndarray]  # The result as [N, H, W, C] or [N, F], or the gradients by `in_key_order`.
+    read: Callable[[Any], np.ndarray]  # The result with its channels last, or the gradients by `in_key_order`.
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ def _is_fixed(case: Case) -> bool:
     return case.group == FIXED
 
 
+def _is_image_filter(case: Case) -> bool:
+    return _is_fixed(case) and len(case.shape) == 4
+
+
 def _is_inference(case: Case) -> bool:
     return case.group != TRAINING
 
@@ -47,17 +51,17 @@ def _is_light(case: Case) -> bool:
     return case.group != FIXED or case.flops < 7e8
 
 
-OURS, LIBRARY, PLAIN, TORCH = "ours", "python", "lax", "torch"
+OURS, LIBRARY, PLAIN, TORCH = "ours", "python", "plain", "torch"
 PEERS = {
     OURS: Peer("ours", "convrunner:tuned"),
-    "opencv": Peer("OpenCV", "filters:with_opencv", _is_fixed),
+    "opencv": Peer("OpenCV", "filters:with_opencv", lambda case: _is_fixed(case) and len(case.shape) <= 4),
     "onnxruntime": Peer(
         "ONNX Runtime", "onnx_runtime:session", lambda case: _is_inference(case) and case.dtype == "float32", _is_light
     ),
     TORCH: Peer("PyTorch", "pytorch:eager", worth_running=_is_light),
     "compile": Peer("torch.compile", "pytorch:compiled", worth_running=lambda case: case.notable),
     "scipy": Peer("SciPy", "filters:with_scipy", _is_fixed),
-    "convolve2d": Peer("convolve2d", "filters:with_convolve2d", _is_fixed, lambda case: case.notable),
-    PLAIN: Peer("stock lax", "convrunner:plain", worth_running=_is_light),
+    "convolve2d": Peer("convolve2d", "filters:with_convolve2d", _is_image_filter, lambda case: case.notable),
+    PLAIN: Peer("lowering: plain", "convrunner:plain", worth_running=_is_light),
     LIBRARY: Peer("runner.build", "convrunner:library", _is_inference, lambda case: case.notable),
 }

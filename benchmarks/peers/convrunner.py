@@ -32,7 +32,8 @@ def library(case: Case) -> Iterator[Variant]:
 
 
 def _build(case: Case, lowering: str) -> Stack:
-    return runner.build(case.layers, case.shape, seed=SEED, dtype=case.dtype, lowering=lowering, device="cpu")
+    compute = {"dtype": case.dtype, "lowering": lowering, "device": "cpu"}
+    return runner.build(case.layers, case.shape, blocks=case.blocks, seed=SEED, **compute)
 
 
 def _variants(case: Case, lowering: str) -> Iterator[Variant]:

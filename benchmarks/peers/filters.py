@@ -11,10 +11,12 @@ from scipy import fft, ndimage, signal
 from benchmarks.case import Case
 from benchmarks.peers import Variant
 from benchmarks.peers.planes import OPERATIONS, Planes
+from runner.layers.window import Sizes
+from runner.lowering.cpu.filters.separable import factorise
 from runner.machine import usable_cores
 
-# (image [H, W, C], kernel, anchor, boundary) -> a correlation of the image's size, as far as the output needs it
-Method = Callable[[np.ndarray, Any, tuple[int, int], str], np.ndarray]
+# (example, kernel, anchor, boundary) -> a correlation of its size, as far as the output needs it
+Method = Callable[[np.ndarray, Any, Sizes, str], np.ndarray]
 
 _OPENCV_BORDERS = {
     "zero": cv2.BORDER_CONSTANT,
@@ -27,10 +29,13 @@ _THREADS = ThreadPoolExecutor(usable_cores())
 
 
 def with_opencv(case: Case) -> Iterator[Variant]:
-    def whole(x: np.ndarray, kernel: np.ndarray, anchor: tuple[int, int], boundary: str) -> np.ndarray:
-        return cv2.filter2D(x, -1, kernel, anchor=anchor[::-1], borderType=_OPENCV_BORDERS[boundary]).reshape(x.shape)
+    def whole(x: np.ndarray, kernel: np.ndarray, anchor: Sizes, boundary: str) -> np.ndarray:
+        """A signal is an image of one row."""
+        image, point = x.reshape(-1, *x.shape[-2:]), (*anchor[::-1], 0)[:2]
+        y = cv2.filter2D(image, -1, np.atleast_2d(kernel), anchor=point, borderType=_OPENCV_BORDERS[boundary])
+        return y.reshape(x.shape)
 
-    def in_passes(x: np.ndarray, factors: Any, anchor: tuple[int, int], boundary: str) -> np.ndarray:
+    def in_passes(x: np.ndarray, factors: Any, anchor: Sizes, boundary: str) -> np.ndarray:
         border = _OPENCV_BORDERS[boundary]
         return cv2.sepFilter2D(x, -1, *factors[::-1], anchor=anchor[::-1], borderType=border).reshape(x.shape)
 
@@ -40,18 +45,19 @@ def with_opencv(case: Case) -> Iterator[Variant]:
 
 
 def with_scipy(case: Case) -> Iterator[Variant]:
-    def whole(x: np.ndarray, kernel: np.ndarray, anchor: tuple[int, int], boundary: str) -> np.ndarray:
+    def whole(x: np.ndarray, kernel: np.ndarray, anchor: Sizes, boundary: str) -> np.ndarray:
         origin = [at - length // 2 for at, length in zip(anchor, kernel.shape, strict=True)]
-        return ndimage.correlate(x, kernel, mode=_SCIPY_BORDERS[boundary], origin=origin, axes=(0, 1))
+        return ndimage.correlate(x, kernel, mode=_SCIPY_BORDERS[boundary], origin=origin, axes=range(kernel.ndim))
 
-    def in_passes(x: np.ndarray, factors: Any, anchor: tuple[int, int], boundary: str) -> np.ndarray:
+    def in_passes(x: np.ndarray, factors: Any, anchor: Sizes, boundary: str) -> np.ndarray:
         for axis, taps in enumerate(factors):
             x = ndimage.correlate1d(x, taps, axis, mode=_SCIPY_BORDERS[boundary], origin=anchor[axis] - len(taps) // 2)
         return x
 
     def by_fft(x: np.ndarray, kernel: np.ndarray, *_: Any) -> np.ndarray:
         with fft.set_workers(usable_cores()):
-            return signal.fftconvolve(x, kernel[::-1, ::-1, None], "valid", axes=(0, 1))
+            function = signal.oaconvolve if kernel.ndim == 1 else signal.fftconvolve
+            return function(x, np.flip(kernel)[..., None], "valid", axes=range(kernel.ndim))
 
     kernels = _kernels(case)
     if np.count_nonzero(kernels[0]) <= 49:
@@ -75,30 +81,30 @@ def _kernels(case: Case) -> list[np.ndarray]:
     """The first layer's bank, with zeros for the gaps of its dilation."""
     conv = case.nodes[0].layer
     spread = np.zeros((len(conv.bank), *conv.window(case.shape[1:]).span), case.dtype)
-    spread[:, :: conv.dilation[0], :: conv.dilation[1]] = conv.bank
+    spread[:, *(slice(None, None, gap) for gap in conv.dilation)] = conv.bank
     return list(spread)
 
 
-def _factors(case: Case) -> list[tuple[np.ndarray, np.ndarray]] | None:
-    """Each kernel as (column, row), if all are separable."""
-    columns, values, rows = np.linalg.svd(_kernels(case))
-    if (values[:, 1] > 1e-6 * values[:, 0]).any():
+def _factors(case: Case) -> list[tuple[np.ndarray, ...]] | None:
+    """Each kernel as a line of taps for each axis, if it has several and all kernels are separable."""
+    bank = np.array(_kernels(case), np.float64)
+    if bank.ndim == 2 or (factors := factorise(bank, np.dtype(case.dtype))) is None:
         return None
-    return list(zip(columns[:, :, 0] * values[:, :1], rows[:, 0], strict=True))
+    return list(zip(*(lines.reshape(len(bank), -1).astype(case.dtype) for lines in factors), strict=True))
 
 
 def _variant(case: Case, label: str, method: Method, kernels: list[Any], borders: dict[str, Any]) -> Variant:
     conv, images = case.nodes[0].layer, case.input()
     window = conv.window(case.shape[1:])
     built_in = conv.boundary in borders and all(np.sum(window.padding, 1) < window.span)
-    anchor = (window.padding[0][0], window.padding[1][0]) if built_in else (0, 0)
+    anchor = tuple(before * built_in for before, _ in window.padding)
     operations = [OPERATIONS[node.type](node) for node in case.nodes[1:]]
 
     def on_image(x: np.ndarray) -> Planes:
         x = x if built_in or not np.any(window.padding) else conv.pad(x[None], window.padding)[0]
         filtered = (method(x, kernel, anchor, conv.boundary if built_in else "zero") for kernel in kernels)
-        planes = [plane[window.reach(0, 0), window.reach(1, 0)] for plane in filtered]
-        planes = planes if window.stride == (1, 1) else list(map(np.ascontiguousarray, planes))
+        planes = [plane[*(window.reach(axis, 0) for axis in window.axes)] for plane in filtered]
+        planes = planes if max(window.stride) == 1 else list(map(np.ascontiguousarray, planes))
         for operation in operations:
             planes = operation(planes)
         return planes

@@ -27,6 +27,11 @@ def _one_plus_exp_minus(x: np.ndarray) -> np.ndarray:
     return np.add(np.exp(y, out=y), 1, out=y)
 
 
+def _hardsigmoid(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    y = np.multiply(x, 1 / 6, out=out)
+    return np.clip(np.add(y, 0.5, out=y), 0, 1, out=y)
+
+
 def activation(node: Node) -> Operation:
     """In place wherever NumPy allows."""
     function = {
@@ -39,6 +44,12 @@ def activation(node: Node) -> Operation:
         "gelu": lambda x: np.multiply(x, special.ndtr(x), out=x),
         "silu": lambda x: np.divide(x, _one_plus_exp_minus(x), out=x),
         "softplus": _softplus,
+        "gelu_tanh": lambda x: np.divide(x, _one_plus_exp_minus(x * (1.5957691 + 0.07135482 * x * x)), out=x),
+        "mish": lambda x: np.multiply(x, np.tanh(_softplus(x.copy())), out=x),
+        "relu6": lambda x: np.clip(x, 0, 6, out=x),
+        "hardsigmoid": lambda x: _hardsigmoid(x, out=x),
+        "hardswish": lambda x: np.multiply(x, _hardsigmoid(x), out=x),
+        "clip": lambda x: np.clip(x, *node.layer.bounds, out=x),
         "abs": lambda x: np.abs(x, out=x),
         "identity": lambda x: x,
     }[node.layer.fn]

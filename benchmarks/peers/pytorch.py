@@ -12,11 +12,13 @@ from benchmarks.torch_model import TorchStack
 from runner.machine import usable_cores
 
 torch.set_num_threads(usable_cores())
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # It has none for signals.
 
 
 def eager(case: Case) -> Iterator[Variant]:
-    yield _variant(case, "channels-last", torch.channels_last, lambda model: model)
-    if case.group == FIXED or case.shape[0] == 1 or case.dtype == "float64":
+    if layout := _CHANNELS_LAST.get(len(case.shape)):
+        yield _variant(case, "channels-last", layout, lambda model: model)
+    if case.group == FIXED or case.shape[0] == 1 or case.dtype == "float64" or len(case.shape) != 4:
         yield _variant(case, "channels-first", torch.contiguous_format, lambda model: model)
 
 
@@ -32,7 +34,7 @@ def compiled(case: Case) -> Iterator[Variant]:
 def _variant(case: Case, label: str, layout: torch.memory_format, prepare: Callable[[Any], Any]) -> Variant:
     model = TorchStack(case.nodes, case.weights()).to(getattr(torch, case.dtype), memory_format=layout)
     model.train(case.group == TRAINING)
-    x = torch.from_numpy(case.input()).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    x = torch.from_numpy(case.input()).movedim(-1, 1).contiguous(memory_format=layout)
     function = prepare(model)
     if case.group != TRAINING:
         return Variant(label, torch.inference_mode()(lambda: function(x)), lambda y: np.moveaxis(y.numpy(), 1, -1))
