@@ -11,13 +11,14 @@ from runner import limits
 from runner.config.arithmetic import is_arithmetic
 from runner.config.spec import Spec, normal_name
 from runner.errors import ConfigError, brief, offer
+from runner.graph.tuning import Tuning, tuning_keys
 from runner.layers.base import Layer
 from runner.layers.containers import Block
 from runner.layers.registry import BUILT_IN, find_layer
 
 FIRST = "first"  # In the use of a block: arguments for the first copy alone.
 _ARGUMENT = re.compile(r"\$([A-Za-z_]\w*)")
-_RESERVED = ("type", "from", FIRST, *Block.model_fields)
+_RESERVED = ("type", "from", FIRST, *Block.model_fields, *Tuning.model_fields)
 
 
 class Definition(Spec):
@@ -79,6 +80,7 @@ class LayerType:
     def settable(self, declared: Mapping[str, Any]) -> list[str]:
         """The fields that `set` may overwrite in a layer written as `declared`."""
         fields = ["type", "from", *(key for key in self.cls.model_fields if self.cls.takes(key, declared))]
+        fields += tuning_keys(self.cls)
         return [*(key for key in fields if key != "layers"), *self.definition.args] if self.definition else fields
 
 

@@ -10,6 +10,7 @@ from runner import limits
 from runner.errors import ConfigError, brief
 from runner.graph.definitions import FIRST, LayerType, LayerTypes
 from runner.graph.selection import Selection
+from runner.graph.tuning import Tuning, tuning_keys
 from runner.graph.wiring import INPUT as INPUT
 from runner.graph.wiring import INPUT_NAME, Link, Wiring, read_from
 from runner.layers.base import Layer
@@ -19,6 +20,7 @@ from runner.layers.registry import BUILT_IN
 
 Settings = dict[str, Any]
 REPLACES = "replaces"  # In a resolved config: the type that a swapped layer had.
+CLASSES = "classes"  # As `units` or `filters`: as many as the targets need.
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,21 @@ class Expansion:
     links: tuple[Link, ...]
     resolved: list[Settings]  # The declarations with `set` applied, blocks and repeats written out, and every default.
     changes: dict[str, list[str]]  # The layers that each `set` entry changed.
+    unsized: list[str]  # The layers that wait for the number of classes. In `links` they have one output.
 
 
-def expand(layers: Any, sets: Sequence[Mapping[str, Any]] = (), blocks: Mapping[str, Any] | None = None) -> Expansion:
-    walk = _Walk(Selection(sets), LayerTypes(blocks or {}))
+def expand(
+    layers: Any,
+    sets: Sequence[Mapping[str, Any]] = (),
+    blocks: Mapping[str, Any] | None = None,
+    classes: int | None = None,
+) -> Expansion:
+    walk = _Walk(Selection(sets), LayerTypes(blocks or {}), classes)
     resolved, output = walk.sequence(layers, _Level("layers"))
     walk.selection.require_all_applied()
     if not (links := walk.wiring.finish(output)):
         raise ConfigError("layers: the stack needs at least one enabled layer")
-    return Expansion(links, resolved, walk.selection.changes)
+    return Expansion(links, resolved, walk.selection.changes, walk.unsized)
 
 
 def _stored_fields(layer: Layer) -> Settings:
@@ -54,6 +62,7 @@ class _Level:
     counts: Counter[str] = field(default_factory=Counter)
     containers: tuple[str, ...] = ()  # The types of all containers around it.
     enabled: bool = True
+    tuning: Tuning = field(default_factory=Tuning.model_construct)
 
     def named(self, name: str | None) -> "_Level":
         """A named container starts its own numbering; an unnamed one carries on with ours."""
@@ -72,6 +81,7 @@ class _Item:
     name: str  # With the names of its containers in front.
     path: str
     replaces: str | None
+    tuning: Tuning
 
     @property
     def where(self) -> str:
@@ -79,8 +89,9 @@ class _Item:
 
 
 class _Walk:
-    def __init__(self, selection: Selection, types: LayerTypes) -> None:
-        self.selection, self.wiring, self._types = selection, Wiring(), types
+    def __init__(self, selection: Selection, types: LayerTypes, classes: int | None) -> None:
+        self.selection, self.wiring, self._types, self._classes = selection, Wiring(), types, classes
+        self.unsized: list[str] = []
         self._places: dict[str, str] = {}
         self._count = 0
 
@@ -97,7 +108,7 @@ class _Walk:
             sources = self._sources(item, written, previous, level)
             walk = self._container if item.kind.cls in (Block, Residual) else self._layer
             settings, previous = walk(item, sources, level)
-            extra = {"from": written, REPLACES: item.replaces}
+            extra = {"from": written, REPLACES: item.replaces, **dict(item.tuning)}
             resolved.append(settings | {key: value for key, value in extra.items() if value is not None})
         return resolved, previous
 
@@ -116,7 +127,9 @@ class _Walk:
         if kind.definition or replaces:  # A user's block holds names of its own, so it is always a named one.
             fields["name"] = own_name
         self._claim(None if kind.cls is Block and fields.get("name") is None else name, path)
-        return _Item(kind, fields, own_name, name, path, replaces)
+        tuned = {key: fields.pop(key) for key in tuning_keys(kind.cls) if key in fields}
+        tuning = Tuning.parse(tuned, f"{path} ({name})") if tuned else Tuning.model_construct()
+        return _Item(kind, fields, own_name, name, path, replaces, tuning)
 
     def _sources(self, item: _Item, written: Any, previous: str, level: _Level) -> tuple[str, ...]:
         names = [] if written is None else read_from(written, item.where)
@@ -128,10 +141,13 @@ class _Walk:
         return tuple(found) or (previous,)
 
     def _layer(self, item: _Item, sources: tuple[str, ...], level: _Level) -> tuple[Settings, str]:
-        layer = item.kind.cls.parse(item.fields, item.where)
-        link = Link(item.name, item.kind.name, layer, sources, item.where)
-        self.wiring.add(link, enabled=level.enabled and layer.enabled)
-        return {"type": item.kind.name, "name": item.own_name} | _stored_fields(layer), item.name
+        sized = [key for key in ("units", "filters") if item.kind.name in BUILT_IN and item.fields.get(key) == CLASSES]
+        layer = item.kind.cls.parse(item.fields | dict.fromkeys(sized, self._classes or 1), item.where)
+        link = Link(item.name, item.kind.name, layer, sources, item.where, tuning=item.tuning.within(level.tuning))
+        self.wiring.add(link, enabled=(enabled := level.enabled and layer.enabled))
+        waiting = {} if self._classes else dict.fromkeys(sized, CLASSES)
+        self.unsized += [item.where] if waiting and enabled else []
+        return {"type": item.kind.name, "name": item.own_name} | _stored_fields(layer) | waiting, item.name
 
     def _container(self, item: _Item, sources: tuple[str, ...], level: _Level) -> tuple[Settings, str]:
         kind, fields = item.kind, item.fields
@@ -147,6 +163,7 @@ class _Walk:
             input=sources[0],
             containers=(*level.containers, kind.name),
             enabled=level.enabled and container.enabled,
+            tuning=item.tuning.within(level.tuning),
         )
         settings = {"type": "block" if kind.definition else kind.name} | _stored_fields(container)
         if isinstance(container, Residual):

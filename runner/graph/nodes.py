@@ -34,6 +34,10 @@ class Node(Link):
     def params(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.weights.values() if weight.trainable)
 
+    @property
+    def learns(self) -> bool:
+        return self.params > 0 and not self.tuning.frozen
+
     def own(self, tensors: Mapping[str, T]) -> dict[str, T]:
         """This layer's part of a stack's tensors, under the layer's own names for them."""
         return {key: tensors[f"{self.name}.{key}"] for key in self.weights}
@@ -60,7 +64,7 @@ def infer_shapes(links: Sequence[Link], shape: Shape) -> tuple[Node, ...]:
         sources = sorted(link.sources, key=lambda source: -math.prod(shapes[source][:-1]))
         fields[link.name] = _field(layer, shapes[sources[0]], [fields[source] for source in sources])
         facts = (given, output, layer.weights(given[0]), layer.flops(*given), tuple(f.span for f in fields[link.name]))
-        nodes.append(Node(link.name, link.type, layer, link.sources, link.where, *facts))
+        nodes.append(Node(link.name, link.type, layer, link.sources, link.where, *facts, tuning=link.tuning))
     return tuple(nodes)
 
 

@@ -1,10 +1,11 @@
 """Which layer reads which: looking up the names in `from`, and dropping what is disabled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from runner.errors import ConfigError, brief, offer
+from runner.graph.tuning import Tuning
 from runner.layers.base import Layer
 
 INPUT = "<input>"
@@ -20,6 +21,7 @@ class Link:
     layer: Layer
     sources: tuple[str, ...]
     where: str  # For messages: "layers[2] (pool1)".
+    tuning: Tuning = field(default_factory=Tuning.model_construct, kw_only=True)
 
 
 def read_from(written: Any, where: str) -> list[str]:

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from runner.graph.tuning import Tuning
+
 _LONGEST_VALUE = 200
 # These say where and how a job was launched, not what it computed.
 _LEFT_OUT = ("layers", "set", "sweep", "out", "ray", "slurm", "description")
@@ -32,4 +34,8 @@ def _layer_settings(layers: Sequence[Mapping[str, Any]], prefix: str) -> Iterato
         if layer["type"] not in ("block", "residual"):
             yield from _flatten({key: value for key, value in layer.items() if key != "name"}, inner)
         elif layer["enabled"]:
-            yield from _layer_settings([*layer["layers"], *layer.get("shortcut", [])], inner)
+            tuning = {key: layer[key] for key in Tuning.model_fields if key in layer}
+            inside = [*layer["layers"], *layer.get("shortcut", [])]
+            if "name" in layer:
+                yield from _flatten(tuning, inner)
+            yield from _layer_settings(inside if "name" in layer else [tuning | one for one in inside], inner)
