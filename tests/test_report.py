@@ -19,10 +19,11 @@ from runner.graph.expansion import expand
 from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
 from runner.report import example as examples
 from runner.report.colours import Scale
+from runner.report.forward_sums import forward_equation
+from runner.report.grids import grids
 from runner.report.groups import estimate, pareto_front
 from runner.report.maps import lines
 from runner.report.page import make_report
-from runner.report.walkthrough import worked_step
 from runner.runtime.job_cache import JobCache
 
 CONV = {"type": "conv", "filters": 2, "size": 3}
@@ -173,9 +174,10 @@ def test_every_sum_shown_adds_up_and_points_at_its_own_terms():
         weights = {key: rng.integers(-9, 9, weight.shape) * 1.0 for key, weight in declared_weights(nodes).items()}
         x = rng.integers(-9, 9, (1, 4, 5, 4)) * 1.0
         ((_, y),) = reference_outputs(nodes, weights, x)
-        step = worked_step(node, x[0], y[0], node.own(weights))
-        texts = {cell.id: cell.text for grid in step.inputs + step.kernels for row in grid for cell in row}
-        for cell in (cell for grid in step.outputs for row in grid for cell in row):
+        operands = forward_equation(node, x[0], y[0], node.own(weights)).operands
+        *given, outputs = ([cell for grid in grids(each) for row in grid for cell in row] for each in operands)
+        texts = {cell.id: cell.text for cells in given for cell in cells}
+        for cell in outputs:
             working, _, result = cell.working.replace("bias ", "").rpartition(" = ")
             code = working.translate({0xD7: "*", ord("²"): "**2", ord("√"): "sqrt"})
             value = eval(code, {"sqrt": math.sqrt, "max": lambda *values: max(values)})
@@ -200,3 +202,11 @@ def test_a_graph_on_a_volume_is_drawn_as_slices():
     assert {"kernels-up1.up.png", "maps-up1.concat1.png"} <= figures
     assert "16x8x8x4, the first 2 channels, slices 1, 3, 5, 7, 9, 11, 13, 15 from left to right" in text
     assert "concat, from up1.up, down1.activation2" in text
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("w", [40]), ("dhw", [6, 8, 8])])
+def test_a_sweep_of_signals_or_volumes(layout, shape):
+    config = {"input": {"source": "random", "shape": shape, "layout": layout}, "layers": [CONV]}
+    text, figures = report_of(runner.run(config | {"sweep": {"grid": {"set.conv.size": [1, 3]}}}, QUICK).dir)
+    assert {"output-0.png", "output-1.png"} <= figures
+    assert ("4x6x6x2, the first channel, slices 0, 2, 3 from" in text) == (layout == "dhw")

@@ -11,13 +11,13 @@ from runner.graph.nodes import Node
 from runner.layers.base import Arrays
 from runner.layers.conv import Conv
 from runner.layers.conv_transpose import ConvTranspose
+from runner.report.equations import MOST_STEPS, Equation, is_small
 from runner.report.example import Example
 from runner.report.figures import Gallery, Picture
+from runner.report.forward_sums import forward_equation, is_worked
 from runner.report.maps import MOST_LINES, MOST_PLANES, bars, lines, maps, mosaic, picture, shown_slices
-from runner.report.walkthrough import Step, is_small, worked_step
 
 MOST_LAYERS = 80
-_MOST_STEPS = 24
 _KERNEL_INCHES = 1.1
 
 
@@ -31,7 +31,7 @@ class Card:
 @dataclass
 class LayerViews:
     cards: list[Card] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Equation] = field(default_factory=list)
 
 
 def layer_views(gallery: Gallery, example: Example, classes: Sequence[str]) -> LayerViews:
@@ -47,9 +47,8 @@ def layer_views(gallery: Gallery, example: Example, classes: Sequence[str]) -> L
         if node in drawn:
             output = output_picture(gallery, f"maps-{node.name}", y, classes if node is example.nodes[-1] else ())
             views.cards.append(_card(node, [*_kernels(gallery, node, example.weights), output]))
-        if node.sources[0] in small and len(views.steps) < _MOST_STEPS:
-            step = worked_step(node, small[node.sources[0]], y, node.own(example.weights))
-            views.steps += [step] if step else []
+        if node.sources[0] in small and len(views.steps) < MOST_STEPS and is_worked(node):
+            views.steps.append(forward_equation(node, small[node.sources[0]], y, node.own(example.weights)))
         if small and is_small(y.shape):
             small[node.name] = y
     return views

@@ -13,6 +13,7 @@ from runner.record.record import RESULT
 from runner.record.sweep_folder import is_sweep
 from runner.record.wording import is_number, shown
 from runner.report.figures import Gallery, Picture, report_style
+from runner.report.grids import grids
 from runner.report.run_page import run_page
 from runner.report.sweep_page import sweep_page
 from runner.report.text import METRICS, measured, short_key
@@ -53,6 +54,6 @@ def _templates() -> jinja2.Environment:
     # The page's security policy lets this one script run, and nothing load.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     templates.globals |= {"script": script, "script_hash": script_hash, "metric_names": METRICS}
-    templates.filters |= {"shown": shown, "measured": measured, "dims": dims, "short_key": short_key}
+    templates.filters |= {"shown": shown, "measured": measured, "dims": dims, "grids": grids, "short_key": short_key}
     templates.tests["numeric"] = is_number
     return templates

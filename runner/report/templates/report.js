@@ -15,14 +15,16 @@ function explainCells(step) {
   const cells = new Map(all("[data-cell]", step).map((cell) => [cell.dataset.cell, cell]));
   const explain = (output) => {
     for (const cell of all(".lit", step)) cell.classList.remove("lit");
-    for (const id of [output.dataset.cell, ...output.dataset.sources.split(" ")]) cells.get(id).classList.add("lit");
-    step.querySelector(".working").textContent = output.dataset.working;
+    for (const id of `${output.dataset.cell} ${output.dataset.sources}`.trim().split(" ")) cells.get(id).classList.add("lit");
+    const working = step.querySelector(".working");
+    working.textContent = output.dataset.working;
+    working.scrollTop = working.scrollHeight; // A long sum ends in its result.
   };
   const outputs = all("[data-working]", step);
   for (const output of outputs) {
     for (const event of ["pointerenter", "focus"]) output.addEventListener(event, () => explain(output));
   }
-  explain(outputs[0]);
+  explain(step.querySelector("[data-featured]") ?? outputs[0]);
 }
 
 function valueOf(cell) {
