@@ -53,6 +53,7 @@ class Timing(Spec):
 class Save(Spec):
     output: Annotated[bool | Literal["auto"], BeforeValidator(_read_switch)] = "auto"
     layers: bool = False
+    gradients: bool = False
     images: bool = False
     range: Annotated[Literal["auto", "output"] | tuple[Number, Number], BeforeValidator(_read_range)] = "auto"
 
