@@ -113,6 +113,11 @@ def random_pool(draw, axes):
 
 # By case: the lowering that it gets, the layer, and the input's shape.
 CASES = {
+    "winograd": ("winograd", conv(32), (4, 22, 21, 32)),
+    "winograd, odd channels": ("winograd", conv(90, [5, 3], mode="full", boundary="reflect"), (3, 17, 19, 27)),
+    "winograd, signal": ("winograd", conv(64, 5), (2, 500, 64)),
+    "winograd, volume": ("winograd", conv(32, mode="valid"), (1, 13, 14, 15, 24)),
+    "winograd, dilated": ("winograd", conv(32, dilation=[2, 3]), (2, 31, 34, 32)),
     "few inputs": ("direct", conv(6, [2, 3], stride=[2, 1], flip=True), (2, 9, 10, 3)),
     "strided": ("direct", conv(32, stride=[2, 3], dilation=[3, 2], padding=[[4, 0], [0, 1]]), (2, 13, 40, 16)),
     "1x1, several panels": ("direct", conv(200, 1), (3, 9, 9, 40)),

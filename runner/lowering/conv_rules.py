@@ -112,7 +112,7 @@ def convolution(nodes: Sequence[Node], target: Target) -> Step | None:
             activations = chain.activations_for(target, keeping_order=True)
     flipped = transposed or (is_learned and bool(getattr(layer, "flip", False)))
     epilogue = Epilogue(activations, pool.layer.kind if pool else None)
-    operation = Convolution(cpu, geometry, epilogue, transposed, flipped, exact=not is_learned)
+    operation = Convolution(cpu, geometry, epilogue, transposed, flipped, not is_learned, target.gradient)
 
     def pack(tensors: Tensors) -> tuple[Any, Array | None]:
         weights, bias = _weights(head, norm, tensors, target)

@@ -8,6 +8,7 @@ from typing import Any
 from jax import lax
 
 from runner.layers.base import Array
+from runner.lowering.cpu import winograd
 from runner.lowering.cpu.columns import Pullback
 from runner.lowering.cpu.derivatives import with_gradient
 from runner.lowering.cpu.direct import Direct
@@ -28,10 +29,14 @@ class Convolution:
     transposed: bool = False
     flipped: bool = False  # The weights' taps are in reverse.
     exact: bool = False  # Whole numbers must give whole numbers.
+    for_gradient: bool = False  # The weights are packed in each call, and equal windows must tie.
 
     @cached_property
     def kernel(self) -> Direct:
-        return Direct(self.cpu, self.geometry, self.epilogue)
+        direct = Direct(self.cpu, self.geometry, self.epilogue)
+        # The guard cannot see ties between dilated windows.
+        must_be_direct = self.exact or (self.for_gradient and any(axis.dilation > 1 for axis in self.geometry.axes))
+        return direct if must_be_direct else winograd.quickest(direct, weights_change=self.for_gradient)
 
     def pack(self, weights: Array) -> Any:
         return self.kernel.pack(weights, swapped=self.transposed, flipped=self.flipped)
@@ -83,9 +88,8 @@ class Convolution:
             activation = next(iter(self.epilogue.activations), None)
             before_activation, sums = Pullback(self.cpu, dy.shape, activation, int(wants_bias))(dy, y, None, None)
             dz, bias_gradient = before_activation if activation else dy, sums.sum((0, 1)) if wants_bias else None
-        adjoint = Convolution(
-            self.cpu, self.geometry.adjoint(), Epilogue(), not self.transposed, not self.flipped, self.exact
-        )
+        adjoint = replace(self, geometry=self.geometry.adjoint(), epilogue=Epilogue())
+        adjoint = replace(adjoint, transposed=not self.transposed, flipped=not self.flipped)
         if winners is not None:
             (dz,) = Unpool(self.cpu, self.geometry.pooling().adjoint())(dz, winners)
         dx = adjoint(dz, adjoint.pack(weights)).reshape(x.shape) if wants_x else None

@@ -1,0 +1,181 @@
+"""Deciding, tile by tile, whether Winograd's rounding keeps within the accuracy rule.
+
+The rule allows a cell an error of 1e-4 S, where S is the sum of |weight x value| over its window. Winograd's error
+follows the whole tile instead. So a tile passes if, in each window, a lower bound on S outweighs that error.
+
+The bound: for any small t, S >= t |x|_1 - |max(t - |w|, 0)|_2 |x|_2. The second term is the most that the values can
+lose by falling on the weights under t, so pruned filters, and windows ruled by one value, fail. Each channel's values
+and weights are first rescaled in opposite ways, which leaves S as it is, so that all channels' weights are alike.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from runner.lowering.cpu.blocks import Blocks, dot, grid, loops, strides
+from runner.lowering.cpu.code import Code, ceil_div
+from runner.lowering.cpu.kernel import Kernel
+from runner.lowering.cpu.values import Bool, Index, Int, Pointer, Vector
+
+_TOLERANCE, _ROUNDING = 1e-4, 2.0**-24  # float64 gets the same guard, and so is as much more accurate as it should be.
+_SMALL = 0.04  # t, as a share of a filter's mean weight.
+_MARGIN = 2.0  # On the typical error. The bound itself is 5 to 50 times below S, which covers the rarer ones.
+_TINY_WEIGHT, _TINY_SQUARE, _HUGE = 1e-18, 1e-30, 1e38
+
+
+def _across_lanes(combine: Callable[[Vector, Vector], Vector], vectors: Sequence[Vector]) -> Vector:
+    """Lane i of the result folds all the lanes of vector i, each in the same order."""
+    while vectors[1:]:
+        evens, odds = (range(first, 2 * vectors[0].code.lanes, 2) for first in (0, 1))
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [combine(a.shuffle(b, evens), a.shuffle(b, odds)) for a, b in pairs]
+    return vectors[0]
+
+
+def _lane_sums(code: Code, count: int, terms: Callable[[Index], Sequence[Vector]]) -> list[Vector]:
+    """For each of `count` quantities, a vector whose lane i is the sum over the lanes of `terms(i)`."""
+    held = code.scratch(code.lanes * count * code.lanes)
+    with code.loop(code.lanes) as lane:
+        for place, term in enumerate(terms(lane)):
+            held.store(term, (lane + place * code.lanes) * code.lanes)
+    starts = np.arange(count * code.lanes).reshape(count, -1) * code.lanes
+    return [_across_lanes(Vector.__add__, [held.load(start) for start in row]) for row in starts]
+
+
+@dataclass(frozen=True)
+class ChannelScales(Kernel):
+    """The mean magnitude of each input channel's packed weights."""
+
+    shape: tuple[int, int, int, int]  # [panels, taps, depth, width]
+
+    @property
+    def items(self) -> int:
+        return ceil_div(self.shape[2], self.cpu.lanes)
+
+    @property
+    def cost(self) -> float:
+        return 2 * math.prod(self.shape) / self.cpu.lanes
+
+    @property
+    def results(self) -> Any:
+        return self.array(self.items * self.cpu.lanes)
+
+    def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
+        panels, taps, depth, width = self.shape
+
+        def magnitudes(lane: Index) -> list[Vector]:
+            start, total = arguments[0] + code.minimum(item * code.lanes + lane, depth - 1) * width, code.variable(0.0)
+            with code.loop(panels * taps) as row, code.loop(0, width, code.lanes) as at:
+                total.value += abs(start.load(row * (depth * width) + at))
+            return [total.value]
+
+        (totals,) = _lane_sums(code, 1, magnitudes)
+        results.store(totals / (panels * taps * width) + _TINY_WEIGHT, item * code.lanes)
+
+
+def filter_limits(weights: Pointer, scales: Pointer, shape: Sequence[int], gain: float) -> tuple[Vector, Vector]:
+    """For a vector of packed filters: by how much |x|_1 must exceed the norms of its window, and of its tile."""
+    code, (_, taps, depth, width) = weights.code, shape
+
+    def over_channels(fold: Callable[[list[Vector]], None]) -> None:
+        with code.loop(depth) as channel:
+            start, inverse = weights + channel * width, 1 / scales.broadcast(channel)
+            fold([(abs(start.load(tap * depth * width)) + _TINY_WEIGHT) * inverse for tap in range(taps)])
+
+    total, shortfall, peak = (code.variable(0.0) for _ in range(3))
+
+    def add(sizes: list[Vector]) -> None:
+        total.value += sum(sizes[1:], sizes[0])
+
+    def measure(sizes: list[Vector]) -> None:
+        short, squares = code.vector(0), code.vector(0)
+        for size in (size * per_small for size in sizes):
+            below = (1 - size).at_least(0)
+            short, squares = below.fma(below, short), size.fma(size, squares)
+        shortfall.value, peak.value = shortfall.value + short, squares.at_least(peak.value)
+
+    over_channels(add)
+    per_small = taps * depth / _SMALL / total.value
+    over_channels(measure)
+    # Each addition over the channels rounds, and so does each transform.
+    error = _MARGIN * _ROUNDING * gain * math.sqrt(depth / 10 + 3)
+    return shortfall.value.sqrt(), peak.value.sqrt() * (error / _TOLERANCE)
+
+
+class Guard:
+    """Measures a staged block, and then judges its tiles."""
+
+    def __init__(self, blocks: Blocks, staged: Pointer, depth: int, scales: Pointer) -> None:
+        code, count = staged.code, math.prod(blocks.shape)
+        self._code, self._blocks, self._count = code, blocks, count
+        self._sums, self._squares, self._floors, self._energies = (code.scratch(count + code.lanes) for _ in range(4))
+
+        def norms(pixel: Pointer) -> list[Vector]:
+            total, squares, whole = code.variable(0.0), code.variable(0.0), depth // code.lanes * code.lanes
+
+            def add(at: Index, lanes: int | None) -> None:
+                size = abs(pixel.load(at, lanes)) * scales.load(at)
+                total.value, squares.value = total.value + size, size.fma(size, squares.value)
+
+            with code.loop(0, whole, code.lanes) as at:
+                add(at, None)
+            if whole < depth:
+                add(whole, depth - whole)
+            return [total.value, squares.value]
+
+        with code.loop(0, count, code.lanes) as first:
+            sums, squares = _lane_sums(code, 2, lambda lane: norms(staged + (first + lane) * blocks.pitch))
+            self._sums.store(sums, first)
+            self._squares.store(squares + sums.at_most(_TINY_SQUARE), first)  # Or faint values would count as none.
+
+    def bound_windows(self, limits: Pointer, filters: int, *, keep_ties: bool) -> None:
+        """`limits` holds the two results of `filter_limits`, each for `filters` filters, which fill whole vectors."""
+        code, taps = self._code, self._blocks.tap_offsets() // self._blocks.pitch
+        worst = [code.variable(0.0), code.variable(0.0)]
+        with code.loop(0, filters, code.lanes) as at:
+            for place, each in enumerate(worst):
+                each.value = each.value.maximum(limits.load(place * filters + at))
+        for step in 2 ** np.arange(code.lanes.bit_length() - 1):
+            for each in worst:
+                each.value = each.value.maximum(each.value.shuffle(each.value, np.arange(code.lanes) ^ step))
+        self._by_tile = worst[1].value
+        with code.loop(0, self._count - taps[-1], code.lanes) as first:
+            sums, squares = self._sums + first, self._squares + first
+            total, energy = (sum((each.load(tap) for tap in taps[1:]), each.load(taps[0])) for each in (sums, squares))
+            floor = total - worst[0].value * energy.sqrt()
+            self._floors.store(code.where(self._may_tie(sums), floor.at_most(0), floor) if keep_ties else floor, first)
+            self._energies.store(energy, first)
+
+    def _may_tie(self, sums: Pointer) -> Bool:
+        """A window that equals one close by must give the same sum, or a max pool's gradient could go to the wrong one.
+
+        Such a window repeats itself at the same distance, so one pair of its cells tells.
+        """
+        axes, steps = self._blocks.axes, strides(self._blocks.shape)
+        centre = dot([axis.size // 2 for axis in axes], steps)
+        shifts = [dot(shift, steps) for shift in product(*((-1, 0, 1) if axis.size > 1 else (0,) for axis in axes))]
+        pairs = [(0, shift) for shift in shifts if shift > 0]
+        pairs += [(-step, step) for step, axis in zip(steps, axes, strict=True) if axis.size > 1]
+        first, *others = (sums.load(centre + a).equals(sums.load(centre + b)) for a, b in pairs)
+        for other in others:
+            first |= other
+        return first
+
+    def passes(self, start: Index, sides: Sequence[int], counts: Sequence[Index]) -> Bool:
+        """Of the tile at a staged pixel. It has `sides` windows along each axis, of which `counts` give outputs."""
+        code, lowest = self._code, self._code.variable(_HUGE)
+        steps = [
+            step * axis.dilation for step, axis in zip(strides(self._blocks.shape), self._blocks.axes, strict=True)
+        ]
+        # The windows at its corners cover the tile.
+        corners = grid(
+            [min(side, 2) for side in sides], [step * (side - 1) for step, side in zip(steps, sides, strict=True)]
+        )
+        energies = [(self._energies + start).broadcast(corner) for corner in corners]
+        with loops(code, counts) as cell:
+            lowest.value = lowest.value.at_most(self._floors.broadcast(start + dot(cell, steps)))
+        return (lowest.value >= self._by_tile * sum(energies[1:], energies[0]).sqrt()).any()
