@@ -96,4 +96,4 @@ def _step(nodes: Sequence[Node], name: str, fused: Function, in_turn: Function, 
     return Step(tuple(nodes), name, lambda weights, x, call: function(widened(x)).astype(target.dtype))
 
 
-RULES = [fixed_kernel, row_pool, *pool_rules.RULES]
+RULES = [fixed_kernel, row_pool]

@@ -21,13 +21,13 @@ def pack(steps: Sequence[Step], tensors: Tensors) -> list[Any]:
 
 
 def run_steps(steps: Sequence[Step], packed: Sequence[Any], x: Array, call: Call) -> dict[str, Array]:
-    """Each step's output, under the name of its last layer."""
-    outputs = {INPUT: x.astype(call.target.dtype)}
+    """Each step's output, under the name of its last layer. `x` is the input, or earlier layers' outputs by name."""
+    given = x if isinstance(x, dict) else {INPUT: x}
+    outputs = {name: value.astype(call.target.dtype) for name, value in given.items()}
     for step, weights in zip(steps, packed, strict=True):
         with jax.named_scope(step.nodes[0].name):
             outputs[step.nodes[-1].name] = step.run(weights, step.input_from(outputs), call)
-    del outputs[INPUT]
-    return outputs
+    return {name: value for name, value in outputs.items() if name not in given}
 
 
 def last_output(steps: Sequence[Step], packed: Sequence[Any], x: Array, call: Call) -> Array:

@@ -104,13 +104,13 @@ class Stack:
         """Turns on JAX's 64-bit mode, in this thread alone, if the stack needs it."""
         return jax.enable_x64(True) if self.compute.dtype == "float64" else nullcontext()
 
-    def _target(self, batch: int, *, train: bool = False, gradient: bool = False) -> Target:
+    def target(self, batch: int, *, train: bool = False, gradient: bool = False) -> Target:
         precision = lax.Precision.HIGHEST if self.compute.precision == "highest" else lax.Precision.DEFAULT
         tuned, platform = self.compute.lowering == "auto", self.devices[0].platform
         cpu = find_cpu(self.compute.storage_dtype, self.compute.cache) if tuned and platform == "cpu" else None
         return Target(platform, jnp.dtype(self.compute.dtype), precision, batch, tuned, cpu, train, train or gradient)
 
-    def _shards(self, batch: int) -> Shards:
+    def shards(self, batch: int) -> Shards:
         """A CPU's cores are shared by threads within each kernel, so only accelerators divide the batch."""
         count = 1 if self.devices[0].platform == "cpu" else shard_count(self.nodes, len(self.devices), batch)
         return Shards(tuple(self.devices[:count]), batch)
@@ -132,7 +132,7 @@ class Stack:
 
     def _infer(self, tensors: Tensors, x: Array) -> Array:
         self._require_shapes(tensors)
-        target = self._target(len(x), gradient=True)
+        target = self.target(len(x), gradient=True)
         steps = plan(self.nodes, target)
         return last_output(steps, pack(steps, tensors), x, Call(target))
 
@@ -142,7 +142,7 @@ class Stack:
         self._follow_edits()
         if key in self._programs:
             return self._programs[key]
-        target, sharding = self._target(batch), jax.sharding.make_single_device_sharding(self.devices[0])
+        target, sharding = self.target(batch), jax.sharding.make_single_device_sharding(self.devices[0])
         steps = plan(self.nodes, target, fuse=not every_layer)
 
         def forward(packed: Any, x: Array) -> Any:
@@ -159,19 +159,19 @@ class Stack:
 
     def lowerings(self, batch: int, train: bool = False) -> dict[str, str]:
         """The lowering that each layer gets, by name."""
-        return _lowerings(plan(self.nodes, self._target(self._shards(batch).size if train else batch, train=train)))
+        return _lowerings(plan(self.nodes, self.target(self.shards(batch).size if train else batch, train=train)))
 
     def shardings(self, batch: int) -> tuple[Any, Any]:
         """Where `gradient` wants its arguments: (replicated, sharded along the batch)."""
-        return self._shards(batch).shardings
+        return self.shards(batch).shardings
 
     def gradient(self, loss: Loss, batch: int) -> Callable[..., Any]:
         """A pure function (params, state, x, labels, key) -> (mean loss, new state, gradients), in training mode.
 
         `loss(outputs, labels)` gives one value per example. `labels` is any tree of arrays with a batch axis.
         """
-        shards = self._shards(batch)
-        target = self._target(shards.size, train=True)
+        shards = self.shards(batch)
+        target = self.target(shards.size, train=True)
         on_shard = partial(differentiate, plan(self.nodes, target), target, loss, shards)
 
         def function(params: Tensors, state: Tensors, x: Array, labels: Any, key: Array) -> Any:
