@@ -33,6 +33,18 @@ def pixel_shuffle_any(x, factor):
     return y
 
 
+def pixel_unshuffle_any(x, factor):
+    if x.ndim == 4:
+        return F.pixel_unshuffle(x, factor)
+    phases = np.ndindex((factor,) * (x.ndim - 2))
+    return torch.stack([x[:, :, *(slice(start, None, factor) for start in phase)] for phase in phases], 2).flatten(1, 2)
+
+
+def global_response_norm(x, weight, bias):
+    norms = torch.linalg.vector_norm(x, dim=tuple(range(2, x.ndim)), keepdim=True)
+    return channel_wise(weight, x) * x * norms / (norms.mean(1, True) + 1e-6) + channel_wise(bias, x) + x
+
+
 # By name: our layer, and PyTorch's function of (x, weights, axes). Inputs have 8 channels.
 LAYERS = {
     "conv": (
@@ -91,6 +103,11 @@ LAYERS = {
     "channel_slice": ({"type": "channel_slice", "start": 1, "stop": -1, "step": 2}, lambda x, w, n: x[:, 1:-1:2]),
     "channel_shuffle": ({"type": "channel_shuffle", "groups": 2}, lambda x, w, n: F.channel_shuffle(x, 2)),
     "pixel_shuffle": ({"type": "pixel_shuffle", "scale": 2}, lambda x, w, n: pixel_shuffle_any(x, 2)),
+    "prelu": ({"type": "prelu"}, lambda x, w, n: F.prelu(x, *w)),
+    "power": ({"type": "power", "exponent": 3}, lambda x, w, n: x**3),
+    "log_softmax": ({"type": "log_softmax"}, lambda x, w, n: F.log_softmax(x, 1)),
+    "lrn": ({"type": "lrn", "size": 4, "alpha": 0.5, "k": 2}, lambda x, w, n: F.local_response_norm(x, 4, 0.5, k=2)),
+    "grn": ({"type": "grn"}, lambda x, w, n: global_response_norm(x, *w)),
     "dense": ({"type": "dense", "units": 3}, lambda x, w, n: F.linear(x.flatten(1), *w)),
 }
 ACTIVATIONS = {
@@ -140,6 +157,12 @@ def test_a_layer(name, axes):
 def test_the_stock_form_of_a_layer(name):
     layer, function = LAYERS[name]
     assert_as_pytorch([layer], lambda x, weights: function(x, weights, 3), noise(3), "plain")
+
+
+@pytest.mark.parametrize("axes", SIZES)
+def test_pixel_unshuffle(axes):
+    x = noise(axes)[:, *[slice(4)] * axes]
+    assert_as_pytorch([{"type": "pixel_unshuffle"}], lambda x, weights: pixel_unshuffle_any(x, 2), x)
 
 
 @pytest.mark.parametrize("fn", ACTIVATIONS)

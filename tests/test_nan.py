@@ -27,6 +27,8 @@ LAYERS = [
     *({"type": "upsample", "scale": 1.25, "kind": kind} for kind in ("nearest", "linear")),
     {"type": "pad", "padding": 1, "boundary": "reflect"},
     *({"type": kind} for kind in ("softmax", "batchnorm", "layernorm", "scale", "dropout", "flatten", "pixel_shuffle")),
+    *({"type": kind} for kind in ("log_softmax", "prelu", "lrn", "grn", "pixel_unshuffle")),
+    {"type": "power", "exponent": 2},
     {"type": "groupnorm", "groups": 1},
     {"type": "channel_shuffle", "groups": 2},
     {"type": "channel_slice", "start": 0},

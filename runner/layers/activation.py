@@ -8,7 +8,9 @@ import numpy as np
 from pydantic import BeforeValidator, model_validator
 
 from runner.config.spec import Number, one_of
-from runner.layers.base import Array, Arrays, Pointwise, Scope, Shape, widened
+from runner.layers.base import Array, Arrays, Pointwise, Scope, Shape, Weight, widened
+from runner.layers.initializers import constant
+from runner.layers.window import along
 
 Function = Literal[
     "relu", "sigmoid", "log_sigmoid", "tanh", "leaky_relu", "elu", "gelu", "gelu_tanh", "silu", "softplus", "mish",
@@ -158,6 +160,37 @@ class Activation(Pointwise):
         return f"{self.fn}: {FORMULAS[self.fn].format(slope=self.slope, low=self.bounds[0], high=self.bounds[1])}"
 
 
+class PReLU(Pointwise):
+    """A leaky ReLU that learns a slope for each channel."""
+
+    def weights(self, shape: Shape) -> dict[str, Weight]:
+        return {"weight": Weight(shape[-1:], constant(0.25))}
+
+    def apply(self, x: Array, scope: Scope) -> Array:
+        return self.reference(x, scope.weights)
+
+    def reference(self, x: Array, weights: Arrays) -> Array:
+        return x.__array_namespace__().where(x > 0, x, along(weights["weight"], -1, x.ndim) * x)
+
+    def describe(self) -> str:
+        return "x if x>0 else a learned slope times x"
+
+
+class Power(Pointwise):
+    """Raises each value to `exponent`. With -1 and `multiply`, it divides."""
+
+    exponent: Number
+
+    def apply(self, x: Array, scope: Scope) -> Array:
+        return x ** (int(self.exponent) if self.exponent.is_integer() and abs(self.exponent) < 64 else self.exponent)
+
+    def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
+        return np.power(x, self.exponent)
+
+    def describe(self) -> str:
+        return f"x^{self.exponent:g}"
+
+
 class Softmax(Pointwise):
     """Turns the last axis into probabilities."""
 
@@ -175,3 +208,21 @@ class Softmax(Pointwise):
 
     def describe(self) -> str:
         return "e^x / sum(e^x)"
+
+
+class LogSoftmax(Pointwise):
+    """The logarithm of softmax. Its values are still scores, so a stack that ends with it can be trained."""
+
+    def flops(self, shape: Shape) -> int:
+        return 4 * math.prod(shape)
+
+    def apply(self, x: Array, scope: Scope) -> Array:
+        import jax
+
+        return jax.nn.log_softmax(widened(x)).astype(x.dtype)
+
+    def reference(self, x: np.ndarray, weights: Arrays) -> np.ndarray:
+        return x - np.logaddexp.reduce(x, axis=-1, keepdims=True)
+
+    def describe(self) -> str:
+        return "x - log(sum(e^x))"

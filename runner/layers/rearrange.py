@@ -135,3 +135,20 @@ class PixelShuffle(Rearrangement):
         blocks = x.reshape(*x.shape[:-1], -1, *self.scale)
         paired = [place for axis in range(1, axes + 1) for place in (axis, axis + axes + 1)]
         return blocks.transpose(0, *paired, axes + 1).reshape(len(x), *self.output_shape(x.shape[1:]))
+
+
+class PixelUnshuffle(PixelShuffle):
+    """Undoes `pixel_shuffle`: each block with `scale` cells a side becomes one cell."""
+
+    def footprint(self, shape: Shape) -> list[Footprint]:
+        return [Footprint(factor, Fraction(factor)) for factor in self.scale]
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if np.remainder(shape[:-1], self.scale).any():
+            raise ShapeError(f"blocks of {dims(self.scale)} do not divide its {dims(shape[:-1])} input")
+        return (*np.floor_divide(shape[:-1], self.scale).tolist(), shape[-1] * math.prod(self.scale))
+
+    def apply(self, x: Array, scope: Scope) -> Array:
+        output, last = self.output_shape(x.shape[1:]), 2 * len(self.scale) + 1
+        blocks = x.reshape(len(x), *(n for pair in zip(output, self.scale, strict=False) for n in pair), -1)
+        return blocks.transpose(0, *range(1, last, 2), last, *range(2, last, 2)).reshape(len(x), *output)

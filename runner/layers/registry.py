@@ -8,7 +8,7 @@ from typing import Any
 
 from runner.config.spec import normal_name
 from runner.errors import ConfigError, brief, offer
-from runner.layers.activation import FORMULAS, Activation, Softmax
+from runner.layers.activation import FORMULAS, Activation, LogSoftmax, Power, PReLU, Softmax
 from runner.layers.base import Layer
 from runner.layers.batchnorm import BatchNorm
 from runner.layers.containers import Block, Residual
@@ -20,22 +20,28 @@ from runner.layers.merge import Add, Concat, Multiply
 from runner.layers.normalization import GroupNorm, LayerNorm, Scale
 from runner.layers.pad import Pad
 from runner.layers.pool import ChannelPool, GlobalPool, Pool
-from runner.layers.rearrange import ChannelShuffle, ChannelSlice, Flatten, PixelShuffle, Reshape
+from runner.layers.rearrange import ChannelShuffle, ChannelSlice, Flatten, PixelShuffle, PixelUnshuffle, Reshape
+from runner.layers.response_norms import GlobalResponseNorm, LocalResponseNorm
 from runner.layers.upsample import Upsample
 
 BUILT_IN: dict[str, type[Layer]] = {
     "conv": Conv,
     "conv_transpose": ConvTranspose,
     "activation": Activation,
+    "prelu": PReLU,
+    "power": Power,
     "pool": Pool,
     "global_pool": GlobalPool,
     "channel_pool": ChannelPool,
     "upsample": Upsample,
     "pad": Pad,
     "softmax": Softmax,
+    "log_softmax": LogSoftmax,
     "batchnorm": BatchNorm,
     "groupnorm": GroupNorm,
     "layernorm": LayerNorm,
+    "lrn": LocalResponseNorm,
+    "grn": GlobalResponseNorm,
     "scale": Scale,
     "dropout": Dropout,
     "flatten": Flatten,
@@ -43,6 +49,7 @@ BUILT_IN: dict[str, type[Layer]] = {
     "channel_slice": ChannelSlice,
     "channel_shuffle": ChannelShuffle,
     "pixel_shuffle": PixelShuffle,
+    "pixel_unshuffle": PixelUnshuffle,
     "dense": Dense,
     "add": Add,
     "multiply": Multiply,
@@ -80,14 +87,19 @@ def find_layer(written: Any, blocks: Iterable[str] = ()) -> tuple[str, type[Laye
     raise ConfigError(f"{problem}; {offer(written, [*blocks, *BUILT_IN])}, or the import path of your own layer")
 
 
-def _import_layer(path: str) -> type[Layer]:
+def import_object(path: str, key: str) -> Any:
+    """What the import path that the setting `key` holds stands for."""
     if not _may_import.get():
-        raise ConfigError(f"type: importing {path} runs its code; add --allow-import if you trust it")
+        raise ConfigError(f"{key}: importing {path} runs its code; add --allow-import if you trust it")
     module, _, name = path.rpartition(".")
     try:
-        found = getattr(importlib.import_module(module), name)
+        return getattr(importlib.import_module(module), name)
     except Exception as error:
-        raise ConfigError(f"type: cannot import {path}: {type(error).__name__}: {error}") from error
+        raise ConfigError(f"{key}: cannot import {path}: {type(error).__name__}: {error}") from error
+
+
+def _import_layer(path: str) -> type[Layer]:
+    found = import_object(path, "type")
     if not (isinstance(found, type) and issubclass(found, Layer)) or found.apply is Layer.apply:
         raise ConfigError(f"type: {path} is not a subclass of runner.Layer with an apply method")
     return found
