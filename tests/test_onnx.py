@@ -1,13 +1,13 @@
-"""Exported models against the float64 reference and hand-worked values, in ONNX Runtime."""
+"""Exported models against the float64 reference and hand-worked values, in ONNX Runtime and imported again."""
 
 import random
 
 import numpy as np
 import pytest
 
-from runner.errors import ConfigError, ShapeError
+from runner.errors import ConfigError
 from runner.graph.expansion import expand
-from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
+from runner.graph.nodes import declared_weights, infer_shapes, initial_weights, reference_outputs
 from runner.layers.activation import FORMULAS
 from runner.layers.registry import BUILT_IN
 
@@ -15,6 +15,7 @@ onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 from runner.formats.onnx.export import to_onnx  # noqa: E402
+from runner.formats.onnx.importing.conversion import from_onnx  # noqa: E402
 from runner.formats.onnx.operators import OPERATORS  # noqa: E402
 
 KINDS = ["max", "avg", "l2"]
@@ -35,15 +36,19 @@ def assert_same_as_reference(layers, shape=(6, 7, 4), layout="nhwc"):
     weights |= {key: values**2 + 0.1 for key, values in weights.items() if key.endswith("running_var")}
     x = rng.normal(size=(3, *shape)).astype(np.float32)
     *_, (_, expected) = reference_outputs(nodes, weights, x)
-    if layout == "nchw":
-        x, expected = np.moveaxis(x, -1, 1), np.moveaxis(expected, -1, 1)
-    actual = in_onnx_runtime(to_onnx(nodes, weights, layout=layout), x)
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max(), err_msg=str(layers))
-    assert actual.shape == expected.shape
+    model, first = to_onnx(nodes, weights, layout=layout), 1 if layout == "nchw" else -1
+    exported = np.moveaxis(in_onnx_runtime(model, np.moveaxis(x, -1, first)), first, -1)
+    back = from_onnx(model)
+    *_, (_, imported) = reference_outputs(back.nodes, initial_weights(back.nodes, 0, back.weights), x)
+    for actual in (exported, imported):
+        assert actual.shape == expected.shape, layers
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5 * np.abs(expected).max(), err_msg=str(layers))
+    assert back.difference is not None, back.notes
+    return back.layers
 
 
 def test_every_built_in_layer_has_operators():
-    assert OPERATORS.keys() == BUILT_IN.keys() - {"block"}
+    assert OPERATORS.keys() == BUILT_IN.keys() - {"block", "residual"}
 
 
 ROW_POOL = {"type": "pool", "size": [1, 2]}
@@ -67,26 +72,62 @@ def test_hand_worked_values(row, layer, expected):
     np.testing.assert_allclose(in_onnx_runtime(model, np.reshape(row, (1, 1, -1, 1))).ravel(), expected, atol=1e-6)
 
 
-POINTWISE = [
-    *({"type": "activation", "fn": fn, "slope": 0.3} for fn in FORMULAS),
-    *({"type": "channel_pool", "kind": kind, "size": size} for kind in KINDS for size in (None, 1, 2)),
-    *({"type": name} for name in ("softmax", "dropout", "flatten")),
-    {"type": "batchnorm", "eps": 0.01},
+SHAPES = [(10, 8), (6, 10, 8), (4, 6, 2, 8)]
+ANY_INPUT = [
+    *({"type": "activation", "fn": fn, "slope": 0.3, "min": -0.5} for fn in FORMULAS if fn != "identity"),
+    *({"type": "channel_pool", "kind": kind, "size": size} for kind in KINDS for size in (None, 2)),
+    *({"type": name} for name in ("softmax", "log_softmax", "prelu", "scale")),
+    *({"type": name, "eps": 0.01} for name in ("batchnorm", "layernorm")),
+    {"type": "scale", "bias": False},
+    {"type": "power", "exponent": 3},
+    {"type": "lrn", "size": 4, "alpha": 0.5, "beta": 0.6, "k": 2},
+    {"type": "groupnorm", "groups": 2, "eps": 0.01},
+    {"type": "channel_slice", "start": 1, "stop": -1, "step": 2},
+    {"type": "channel_shuffle", "groups": 2},
+    {"type": "reshape", "shape": [-1, 2, 4]},
     {"type": "dense", "units": 5},
     {"type": "dense", "units": 5, "bias": False},
 ]
+SPATIAL = [
+    *({"type": "global_pool", "kind": kind} for kind in KINDS),
+    *({"type": "pool", "kind": kind, "output": output} for kind in KINDS for output in (1, 2, 3, 7)),
+    *({"type": "pad", "padding": [[3, -1]], "boundary": boundary} for boundary in BOUNDARIES),
+    *({"type": name} for name in ("pixel_shuffle", "pixel_unshuffle", "grn", "flatten")),
+    *({"type": "upsample", "scale": scale, "kind": kind} for scale in (2, 0.7, 1.25) for kind in ("nearest", "linear")),
+    *({"type": "upsample", "size": 7, "kind": kind} for kind in ("nearest", "linear")),
+    {"type": "upsample", "size": 7, "kind": "linear", "align_corners": True},
+]
 
 
-@pytest.mark.parametrize("layer", POINTWISE, ids=lambda layer: "-".join(map(str, layer.values())))
-def test_layers_on_images_and_on_flat_input(layer):
-    assert_same_as_reference([layer])
-    assert_same_as_reference([layer], layout="nchw")
-    assert_same_as_reference([{"type": "flatten"}, layer])
+@pytest.mark.parametrize("layer", ANY_INPUT + SPATIAL, ids=lambda layer: "-".join(map(str, layer.values())))
+def test_each_layer_on_one_to_three_axes_comes_back_as_itself(layer):
+    for shape, layout in zip(SHAPES, ["nhwc", "nchw", "nhwc"], strict=True):
+        back = assert_same_as_reference([layer | {"name": "a.0"}], shape, layout)
+        assert {(each["type"], each.get("fn")) for each in back} == {(layer["type"], layer.get("fn"))}
+        assert back[-1]["name"] == "a.0" or len(back) > 1
+    if layer in ANY_INPUT:
+        assert_same_as_reference([{"type": "flatten"}, layer])
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_global_pooling(kind):
-    assert_same_as_reference([{"type": "global_pool", "kind": kind}])
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+def test_layers_that_do_nothing(layout):
+    for layer in ({"type": "dropout"}, {"type": "activation", "fn": "identity"}, {"type": "pad", "padding": 0}):
+        assert_same_as_reference([layer], layout=layout)
+    for kind in KINDS:
+        assert_same_as_reference([{"type": "channel_pool", "kind": kind, "size": 1}], layout=layout)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_merges_with_channels_only_values_and_a_gate(shape):
+    layers = [
+        {"type": "global_pool", "name": "flat"},
+        {"type": "pool", "name": "cell", "output": 1, "from": "input"},
+        {"type": "channel_pool", "name": "gate", "from": "input"},
+        {"type": "multiply", "from": ["flat", "input", "gate"]},
+        {"type": "add", "from": ["multiply1", "cell", "input"]},
+        {"type": "concat", "from": ["flat", "add1", "gate", "cell"]},
+    ]
+    assert {layer["type"] for layer in assert_same_as_reference(layers, shape)} <= {layer["type"] for layer in layers}
 
 
 def test_blocks_and_residuals():
@@ -98,16 +139,22 @@ def test_blocks_and_residuals():
     assert_same_as_reference(layers, layout="nchw")
 
 
-def random_geometry(draw):
-    def pair(low, high):
-        return [draw.randint(low, high), draw.randint(low, high)]
+def random_geometry(draw, axes):
+    def some(low, high, count=axes):
+        return [draw.randint(low, high) for _ in range(count)]
 
-    padding = draw.choice([0, [pair(0, 1), pair(0, 1)], [pair(0, 5), pair(0, 5)]])
-    return {"size": pair(1, 4), "stride": pair(1, 3), "dilation": draw.choice([1, pair(1, 3)]), "padding": padding}
+    most = draw.choice([0, 1, 5])
+    padding = [some(0, most, 2) for _ in range(axes)]
+    return {"size": some(1, 4), "stride": some(1, 3), "dilation": draw.choice([1, some(1, 3)]), "padding": padding}
 
 
-def random_conv(draw, boundary, channels):
-    layer = {"type": "conv", "boundary": boundary, "fill": 1.5 * (boundary == "constant"), **random_geometry(draw)}
+def random_conv(draw, boundary, axes, channels):
+    layer = {
+        "type": "conv",
+        "boundary": boundary,
+        "fill": 1.5 * (boundary == "constant"),
+        **random_geometry(draw, axes),
+    }
     layer |= {"mode": draw.choice(["valid", "same", "full"]), "flip": draw.random() < 0.5}
     size, rng = layer.pop("size"), np.random.default_rng(draw.getrandbits(32))
     forms = [
@@ -120,22 +167,39 @@ def random_conv(draw, boundary, channels):
     return layer | draw.choice(forms)
 
 
-def random_pool(draw, kind):
+def random_pool(draw, kind, axes):
     switches = {"ceil": draw.random() < 0.5, "count_padding": draw.random() < 0.5}
-    return {"type": "pool", "kind": kind, "mode": draw.choice(["valid", "same"]), **switches, **random_geometry(draw)}
+    return {
+        "type": "pool",
+        "kind": kind,
+        "mode": draw.choice(["valid", "same"]),
+        **switches,
+        **random_geometry(draw, axes),
+    }
 
 
-@pytest.mark.parametrize("variant", BOUNDARIES + KINDS)
+def random_conv_transpose(draw, axes, channels):
+    switches = {"groups": draw.choice([1, "depthwise"]), "bias": draw.random() < 0.5}
+    sizes = {"filters": 2 * channels, "output_padding": draw.choice([0, 1, 3]), **random_geometry(draw, axes)}
+    return {"type": "conv_transpose", **switches, **sizes}
+
+
+@pytest.mark.parametrize("variant", [*BOUNDARIES, *KINDS, "conv_transpose"])
 def test_random_windows(variant):
     draw, compared = random.Random(variant), 0
-    while compared < 80:
+    while compared < 60:
         # ONNX Runtime has separate kernels for channel counts that fill its vectors.
-        shape = (draw.randint(1, 9), draw.randint(1, 9), draw.choice([1, 3, 16]))
-        layer = random_pool(draw, variant) if variant in KINDS else random_conv(draw, variant, shape[2])
+        axes, channels = draw.randint(1, 3), draw.choice([1, 3, 16])
+        if variant == "conv_transpose":
+            layer = random_conv_transpose(draw, axes, channels)
+        else:
+            layer = random_pool(draw, variant, axes) if variant in KINDS else random_conv(draw, variant, axes, channels)
+        shape = (*(draw.randint(1, 9) for _ in range(axes)), channels)
         try:
-            assert_same_as_reference([layer], shape, draw.choice(["nhwc", "nchw"]))
-        except ShapeError:
+            infer_shapes(expand([layer]).links, shape)
+        except ConfigError:
             continue
+        assert_same_as_reference([layer], shape, draw.choice(["nhwc", "nchw"]))
         compared += 1
 
 

@@ -1,18 +1,19 @@
 """`python -m runner export`: the model gives the run's own output in ONNX Runtime."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import QUICK, cli, refusal
+from commands import QUICK, cli, refusal, rows_of
 from PIL import Image
 
 import runner
 from runner.config.input import InputSpec
 from runner.data.inputs import open_input
 
-pytest.importorskip("onnx")
+onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 
 CONV = {"type": "conv", "filters": 3, "size": 3}
@@ -66,6 +67,30 @@ def test_inputs_of_several_sizes_need_a_shape():
     assert "--shape H W C" in refusal("export", result.dir)
     cli("export", result.dir, "--shape", 9, 8, 1)
     assert_gives(result.dir / "model.onnx", np.ones((1, 9, 8, 1)), result.output["b"])
+
+
+def test_class_names_and_preprocessing_come_back_with_the_model():
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)).save("photo.png")
+    settings = {"source": "photo.png", "resize": 10, "crop": 8, "mean": [0.1, 0.2, 0.3], "std": 0.5}
+    layers = [CONV, {"type": "dense", "units": 2}]
+    result = runner.run({"input": settings | {"classes": ["cat", "dog"]}, "layers": layers}, QUICK)
+    cli("export", result.dir)
+    stated = {entry.key: json.loads(entry.value) for entry in onnx.load(result.dir / "model.onnx").metadata_props}
+    assert stated == {
+        "convrunner.layout": "nhwc",
+        "convrunner.classes": ["cat", "dog"],
+        "convrunner.preprocessing": {"resize": 10, "crop": [8, 8], "mean": [0.1, 0.2, 0.3], "std": [0.5]},
+    }
+    runner.import_model(result.dir / "model.onnx", "back")
+    again = runner.run("back", ["input.source=photo.png", *QUICK])
+    np.testing.assert_allclose(again.output, result.output, atol=1e-6)
+    assert rows_of(again.dir / "predictions.csv") == rows_of(result.dir / "predictions.csv")
+
+
+def test_a_signal_exports_at_another_length():
+    result = runner.run({"input": {"source": [1, 4, 2, 8, 5], "layout": "w"}, "layers": [CONV]}, QUICK)
+    assert "float32 [batch, 1, 9]" in cli("export", result.dir, "--shape", 9, 1, "--layout", "nchw").stdout
+    assert "it should be W C" in refusal("export", result.dir, "--shape", 9)
 
 
 def test_other_folders_are_refused():

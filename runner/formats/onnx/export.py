@@ -2,50 +2,51 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 from onnx import ModelProto, TensorProto, ValueInfoProto, checker, helper
 
 import runner
 from runner.errors import ConfigError
-from runner.formats.onnx.graph import Graph
+from runner.formats.onnx.graph import Graph, channels_first
+from runner.formats.onnx.metadata import Layout, Metadata
 from runner.formats.onnx.operators import OPERATORS
 from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node, declared_weights
 from runner.layers.base import Arrays, Shape
 from runner.layers.registry import is_import_path
 
-Layout = Literal["nhwc", "nchw"]
 OPSET = 20  # The first with Gelu.
 
 
-def to_onnx(nodes: Sequence[Node], weights: Arrays, *, layout: Layout = "nhwc") -> ModelProto:
-    """A model from "input" to "output" for any batch size. `layout` is that of both; inside, it is NCHW."""
+def to_onnx(
+    nodes: Sequence[Node], weights: Arrays, *, layout: Layout = "nhwc", metadata: Metadata | None = None
+) -> ModelProto:
+    """A model from "input" to "output" for any batch size. `layout` is that of both; inside, channels come first."""
     require_built_in(node.type for node in nodes)
     _require_one_file(nodes)
     graph, given, result = Graph(), nodes[0].input_shape, nodes[-1].output_shape
-    outputs = {INPUT: graph.add("Transpose", "input", perm=(0, 3, 1, 2)) if layout == "nhwc" else "input"}
+    outputs = {INPUT: graph.move_channels("input", given, last=False) if layout == "nhwc" else "input"}
     for node in nodes:
         graph.layer = node.name
-        write = OPERATORS[node.type]
-        outputs[node.name] = write(graph, node.layer, node.input_from(outputs), node.input_shape, node.own(weights))
+        shape = node.input_shapes if len(node.sources) > 1 else node.input_shape
+        outputs[node.name] = OPERATORS[node.type](graph, node.layer, node.input_from(outputs), shape, node.own(weights))
     last = outputs[nodes[-1].name]
-    if layout == "nhwc" and len(result) == 3:
-        graph.add("Transpose", last, perm=(0, 2, 3, 1))
-    elif last == "input":
+    if (graph.move_channels(last, result, last=True) if layout == "nhwc" else last) == "input":
         graph.add("Identity", last)
     graph.operators[-1].output[0] = "output"
     ports = [_port("input", given, layout)], [_port("output", result, layout)]
-    return helper.make_model_gen_version(
+    model = helper.make_model_gen_version(
         helper.make_graph(graph.operators, "stack", *ports, graph.tensors),
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="convrunner",
         producer_version=runner.__version__,
     )
+    helper.set_model_props(model, (metadata or Metadata()).model_copy(update={"layout": layout}).properties())
+    return model
 
 
 def _port(name: str, shape: Shape, layout: Layout) -> ValueInfoProto:
-    axes = shape if layout == "nhwc" else (shape[-1], *shape[:-1])
+    axes = shape if layout == "nhwc" else channels_first(shape)
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *axes])
 
 

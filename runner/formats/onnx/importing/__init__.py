@@ -1,0 +1,1 @@
+"""ONNX models as stacks. `conversion.py` gives the steps in order."""
