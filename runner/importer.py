@@ -77,11 +77,8 @@ def write_model(
         files.write(stack, classes if classes and len(classes) == result[-1] else None)
     except ConfigError as error:
         raise ConfigError(f"{model if is_file else type(model).__name__}: {error}") from None
-    hides = any((SHIPPED / path.relative_to("configs")).exists() for path in (files.stack, files.experiment))
-    is_elsewhere = Path("configs").resolve() != SHIPPED.resolve()
-    notes = [
-        *stack.notes,
-        *([f"in this folder, {name} now hides the shipped {name}"] if hides and is_elsewhere else []),
-    ]
+    notes = stack.notes
+    if any((SHIPPED.parent / path).exists() and not path.samefile(SHIPPED.parent / path) for path in files.configs):
+        notes = [*notes, f"in this folder, {name} now hides the shipped {name}"]
     paths = files.stack, files.weights if stack.weights else None, files.experiment
     return Imported(files.name, *paths, stack.layers, stack.port.example, result, stack.difference, notes)

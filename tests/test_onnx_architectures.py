@@ -149,7 +149,7 @@ def test_a_module_keeps_its_keys_its_batchnorm_and_its_dropout(capsys):
     model.head.train()
     done = runner.import_model(model, name="mine", input_shape=(8, 8, 3))
     assert (model.training, model.head.training) == (False, True)
-    assert "the first output" in capsys.readouterr().err
+    assert "the first output, 'out'; the model also has 'aux'" in capsys.readouterr().err
     assert Path("configs/stack/mine.yaml").read_text().splitlines()[2:] == [
         "  - {type: scale, name: scale1}",
         "  - {type: conv, name: features.0, filters: 4, size: 3, padding: 1, bias: false}",

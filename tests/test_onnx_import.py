@@ -1,8 +1,10 @@
 """`python -m runner import` on files written by hand: other frameworks' habits, refusals, and bad files."""
 
 import json
+import math
 import os
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 from onnx import numpy_helper, parser  # noqa: E402
 
 from runner.formats.onnx.importing import bounds  # noqa: E402
+from runner.formats.onnx.importing.conversion import from_onnx  # noqa: E402
 from runner.formats.onnx.importing.translators import elementwise  # noqa: E402
 
 SMALL = "c = Conv <pads = [1, 1, 1, 1]> (x, w) p = GlobalAveragePool(c) y = Flatten(p)"
@@ -192,6 +195,11 @@ BAD = {
     "nodes form a cycle": build("a = Add(x, y) y = Relu(a)"),
     "call each other in a cycle": build("y = own.f(x)", functions=calling("f", "b = own.f(a)")),
     f"limit of {bounds.NODES:,} nodes": build("y = own.f0(x)", functions=DOUBLING + calling("f40", "b = Relu(a)")),
+    "writing out its functions": build(
+        f"y = own.f30 <k = {[1.5] * 50_000}> (x)",
+        functions=DOUBLING.replace("(a) =>", "<k> (a) =>").replace("(a) b", "<k: floats = @k> (a) b")
+        + calling("f40", "b = Relu(a)"),
+    ),
     "nothing gives the value 'lost'": build("y = Add(x, lost)"),
     r"'ConstantOfShape'": build("[ConstantOfShape] c = ConstantOfShape(n) y = Add(x, c)", n=[10**5, 10**4]),
     r"(Expand) takes the constants": build("c = Expand(one, n) y = Add(x, c)", one=(1,), n=[10**9, 10**9]),
@@ -242,3 +250,50 @@ def test_a_damaged_file_is_imported_or_refused():
             refused += 1
             assert "\n" not in str(error)
     assert 100 < refused < 300
+
+
+def random_step(draw, shape):
+    """A node from `a` to `b`, and its constant `k`."""
+    axes, (axis, other) = list(range(1, len(shape))), draw.choices(range(1, len(shape)), k=2)
+    lengths, left = [shape[0]], math.prod(shape[1:])
+    while len(lengths) < 5 and draw.random() < 0.7:
+        lengths.append(draw.choice([n for n in range(1, left + 1) if left % n == 0]))
+        left //= lengths[-1]
+    along_axis = [length if index == axis else 1 for index, length in enumerate(shape)]
+    return draw.choice(
+        [
+            *[("b = Reshape(a, k)", [*lengths, left])] * 2,
+            *[(f"b = Transpose <perm = {[0, *draw.sample(axes, len(axes))]}> (a)", [0])] * 2,
+            ("b = Mul(a, k)", tuple(along_axis)),
+            ("b = MatMul(a, k)", (shape[-1], 4)),
+            (f"b = Softmax <axis = {axis}> (a)", [0]),
+            (f"b = ReduceMax <axes = {sorted({axis, other})}> (a)", [0]),
+            (f"m = ReduceMean <axes = {sorted({axis, other})}> (a) b = Sub(a, m)", [0]),
+            (f"t = Tanh(a) b = Concat <axis = {axis}> (a, t)", [0]),
+            (f"b = Gather <axis = {axis}> (a, k)", list(range(shape[axis] - 1, -1, -2))[::-1]),
+            (f"b = LayerNormalization <axis = {axis}, epsilon = 0.1> (a, k)", np.ones(shape[axis:], np.float32)),
+        ]
+    )
+
+
+def test_random_reshapes_and_transposes_are_right_or_refused():
+    draw, right = random.Random(0), 0
+    for _ in range(150):
+        given = shape = (draw.choice([1, 2]), draw.choice([1, 4, 6]), draw.choice([1, 2, 4]), 6)
+        body, tensors = "", {}
+        for step in range(draw.randint(1, 5)):
+            text, tensors[f"k{step}"] = random_step(draw, shape)
+            body += re.sub(r"\b[bkmt]\b", rf"\g<0>{step}", text).replace("(a", f"(b{step - 1}" if step else "(x") + " "
+            model = build(f"{body} y = Identity(b{step})", str(given)[1:-1], **tensors)
+            inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+            shape = next(
+                [axis.dim_value for axis in each.type.tensor_type.shape.dim]
+                for each in inferred
+                if each.name == f"b{step}"
+            )
+        try:
+            assert from_onnx(model, layout="nchw").difference < 1e-4, body
+            right += 1
+        except runner.ConfigError as error:
+            assert re.search("no layer|spatial axes|layers normalise", str(error)), (given, body, tensors, error)
+    assert right > 100

@@ -43,6 +43,10 @@ class ImportedFiles:
         return _CONFIGS / "experiment" / f"{self.name}.yaml"
 
     @property
+    def configs(self) -> tuple[Path, Path]:
+        return self.stack, self.experiment
+
+    @property
     def weights(self) -> Path:
         return self.stack.with_suffix(".safetensors")
 
@@ -52,14 +56,14 @@ class ImportedFiles:
 
     def existing(self) -> list[Path]:
         """Those that writing would replace, or hide."""
-        hidden = (path.with_suffix(".yml") for path in (self.stack, self.experiment))
-        paths = (self.stack, self.experiment, self.weights, self.classes, *hidden)
+        hidden = (path.with_suffix(".yml") for path in self.configs)
+        paths = (*self.configs, self.weights, self.classes, *hidden)
         return [path for path in paths if path.exists() or path.is_symlink()]
 
     def write(self, model: Conversion, classes: Sequence[str] | None) -> None:
         """The experiment comes last, so that an interrupted import leaves none."""
         settings = _input_settings(model) | ({"classes": self.classes.as_posix()} if classes else {})
-        for path in (self.stack, self.experiment):
+        for path in self.configs:
             path.parent.mkdir(parents=True, exist_ok=True)
         if model.weights:
             write_tensors(self.weights, model.weights, {})

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,9 +29,9 @@ def module_as_onnx(module: Any, shape: Sequence[int]) -> onnx.ModelProto:
         module.eval()
         with warnings.catch_warnings(action="ignore"), quiet("torch.onnx", "onnxscript", "onnx_ir"):
             with blaming(f"it does not run on {dims(lengths)}; input_shape is (H, W, C)"), torch.no_grad():
-                module(example := like.new_zeros(lengths))
+                result = module(example := like.new_zeros(lengths))
             with blaming("PyTorch cannot export it to ONNX"):
-                model = _exported(module, example)
+                model = _exported(module, example, result)
     finally:
         for part, mode in modes.items():
             part.training = mode
@@ -39,7 +39,7 @@ def module_as_onnx(module: Any, shape: Sequence[int]) -> onnx.ModelProto:
     return model
 
 
-def _exported(module: Any, example: Any) -> onnx.ModelProto:
+def _exported(module: Any, example: Any, result: Any) -> onnx.ModelProto:
     """Without the exporters' optimisations, which fold each batchnorm into its conv."""
     import torch
 
@@ -47,7 +47,9 @@ def _exported(module: Any, example: Any) -> onnx.ModelProto:
         file: Any = io.BytesIO()
         torch.onnx.export(module, (example,), file, dynamo=False, do_constant_folding=False)
         return onnx.load_model_from_string(file.getvalue())
-    program: Any = torch.onnx.export(module, (example,), dynamo=True, optimize=False, verbose=False)
+    is_named = isinstance(result, Mapping) and all(map(torch.is_tensor, result.values()))
+    names = list(map(str, result)) if is_named else None
+    program: Any = torch.onnx.export(module, (example,), output_names=names, dynamo=True, optimize=False, verbose=False)
     # A buffer called `mean` may share its name with a node's result.
     return ir.to_proto(NameFixPass()(program.model).model)
 

@@ -10,9 +10,9 @@ VALUES = 2**30  # In any one result, for the whole batch.
 # Constants worked out from the file may take this much, and this many times what it stores.
 DERIVED_BYTES, DERIVED_FACTOR = 2**26, 16
 BYTES_PER_SOURCE = 1_000  # What one more name in a layer's `from` counts as.
-# Looking for layers that are in pieces counts its work in values, a thousand to a few microseconds.
-SEARCH_EFFORT, REGION_VALUES = 2**31, 2**27
-EFFORT_TO_VISIT, EFFORT_TO_RUN = 2_000, 100_000  # For each operation.
+# Past these, layers that are in pieces stay so, and no file can keep the search for them busy.
+SEARCH_STEPS, STEPS_TO_RUN = 2_000_000, 100  # Looking at an operation is one step.
+SEARCH_VALUES, REGION_VALUES = 2**31, 2**27  # Computed in all, and for one region.
 
 
 class Allowance:

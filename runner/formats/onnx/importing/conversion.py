@@ -12,7 +12,7 @@ from runner.formats.onnx.importing import bounds
 from runner.formats.onnx.importing.folding import fold
 from runner.formats.onnx.importing.loading import flattened, has_half_precision, opset_of, require_size
 from runner.formats.onnx.importing.naming import layer_names
-from runner.formats.onnx.importing.operations import Operation
+from runner.formats.onnx.importing.operations import Operation, leading_to
 from runner.formats.onnx.importing.ports import Port, input_port
 from runner.formats.onnx.importing.recognition import recognise
 from runner.formats.onnx.importing.sketch import Sketch
@@ -54,7 +54,8 @@ def from_onnx(
     model = flattened(model, output)
     port = input_port(model.graph, shape, layout or metadata.layout, shape_option)
     given = Operation(port.name, port.shape)
-    operations = recognise(fold(model, given, allowance), opset_of(model), tolerance)
+    unfolded, last = fold(model, given, allowance)
+    operations = recognise(leading_to(last, unfolded), opset_of(model), tolerance)
     sketch = Sketch(port, given, opset_of(model), allowance)
     result = translate(sketch, operations)
     drafts = _leading_to(result.source, sketch.drafts)
@@ -66,13 +67,13 @@ def from_onnx(
     weights = {f"{names[draft]}.{key}": values for draft in drafts for key, values in draft.weights.items()}
     nodes = infer_shapes(expand(layers).links, port.example)
     results = {names[view.source]: (each, view) for each, view in sketch.views.items() if view.source in names}
-    results |= {INPUT: (given, sketch.views[given]), nodes[-1].name: (operations[-1], result)}
+    results |= {INPUT: (given, sketch.views[given]), nodes[-1].name: (last, result)}
     notes, difference = [], None
     if output is None and len(outputs) > 1:
         others = ", ".join(map(brief, outputs[1:9]))
         notes.append(f"the stack gives the first output, {brief(outputs[0])}; the model also has {others}")
     try:
-        difference = compare(model, nodes, weights, results, port.shape[0])
+        difference = compare(model, unfolded, nodes, weights, results)
     except NotComparedError as error:
         notes.append(f"the stack was NOT compared with the model: {error}")
     return Conversion(layers, weights, nodes, port, metadata, difference, notes)

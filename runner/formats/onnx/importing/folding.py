@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from runner.errors import ConfigError, brief, dims
 from runner.formats.onnx.importing import bounds
 from runner.formats.onnx.importing.loading import blaming, opset_of
-from runner.formats.onnx.importing.operations import Operation, leading_to
+from runner.formats.onnx.importing.operations import Operation
 from runner.layers.base import Shape
 
 ELEMENTWISE = frozenset({
@@ -49,13 +49,13 @@ def evaluate(node: NodeProto, inputs: Mapping[str, np.ndarray], opset: int) -> l
     return list(map(np.asarray, results))
 
 
-def fold(model: ModelProto, given: Operation, allowance: bounds.Allowance) -> list[Operation]:
-    """The operations from the input `given` to the model's output, in order."""
+def fold(model: ModelProto, given: Operation, allowance: bounds.Allowance) -> tuple[list[Operation], Operation]:
+    """The operations that are left, in order from the input `given`, and the one that gives the model's output."""
     folder = _Folder(opset_of(model), given, allowance)
     (result,) = folder.walk(model.graph)
     if result.constant is not None:
         raise ConfigError("its output does not depend on the values of its input")
-    return leading_to(result, folder.operations)
+    return folder.operations, result
 
 
 class _Folder:
@@ -100,7 +100,8 @@ class _Folder:
             return [_constant(call.name, values, first.key, first.follows_size)]
         else:
             results = self._inferred(call)
-            if call.type in _FOLDABLE and not call.sources and results[0].shape is not None:
+            is_sized = results[0].shape is not None and results[0].dtype != TensorProto.STRING
+            if call.type in _FOLDABLE and not call.sources and is_sized:
                 return self._evaluated(call, results)
         for result in results:
             if result.shape is not None and not 0 < math.prod(result.shape) <= bounds.VALUES:
@@ -139,23 +140,16 @@ class _Folder:
         return results
 
     def _evaluated(self, call: Operation, results: list[Operation]) -> list[Operation]:
-        inputs = {name: each for name, each in zip(call.node.input, call.inputs, strict=True) if each}
-        made = sum(math.prod(max(length, 1) for length in each.shape or ()) for each in results)
-        read = sum(values.size for values in call.constants)
-        steps = made * call.constants[0].shape[-1] // 16 if call.type == "MatMul" else 0
-        self._allowance.spend(
-            max(made, read // 4, steps) * (8 if results[0].dtype == TensorProto.INT64 else 4), call.where
-        )
-        values = evaluate(call.node, dict(zip(inputs, map(_values_of, inputs.values()), strict=True)), self._opset)
-        largest = max(inputs.values(), key=lambda each: _values_of(each).size)
-        # Exporters store equal tensors once, and give the others their keys through Identity.
-        key = call.name if call.type == "Identity" and call.name.endswith(("weight", "bias")) else largest.key
+        inputs, stored = call.constants, [each for each in call.inputs if each]
+        made = sum(math.prod(max(length, 1) for length in each.lengths) for each in results)
+        products = made * inputs[0].shape[-1] if call.type == "MatMul" else 0
+        work = max(made, sum(values.size for values in inputs) // 4, products // 16)  # Time counts as well as memory.
+        self._allowance.spend(work * helper.tensor_dtype_to_np_dtype(results[0].dtype).itemsize, call.where)
+        values = evaluate(call.node, dict(zip(filter(None, call.node.input), inputs, strict=True)), self._opset)
+        key = max(stored, key=lambda each: math.prod(each.lengths)).key
+        if call.type == "Identity" and call.name.endswith(("weight", "bias")):
+            key = call.name  # Exporters store equal tensors once, and give the others their keys in this way.
         return [_constant(call.name, each, key, call.follows_size) for each in values]
-
-
-def _values_of(operation: Operation) -> np.ndarray:
-    assert operation.constant is not None
-    return operation.constant
 
 
 def _constant(name: str, values: np.ndarray, key: str = "", follows_size: bool = False) -> Operation:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -79,10 +80,12 @@ def has_half_precision(model: ModelProto) -> bool:
 
 def flattened(model: ModelProto, output: str | None) -> ModelProto:
     """The nodes that lead to `output`, or to the first output, in order and with functions written out."""
+    if (opset := opset_of(model)) > onnx.defs.onnx_opset_version():
+        raise ConfigError(f"it uses opset {opset}, which onnx {onnx.__version__} does not know; upgrade onnx")
     _require_few_nodes(model)
     with blaming("it is damaged"), quiet("onnx_ir"):
         _widen(model)
-        if opset_of(model) < _OLDEST_OPSET:
+        if opset < _OLDEST_OPSET:
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET + 1)
         flat = InlinePass()(ir.from_proto(model)).model
         try:
@@ -119,11 +122,14 @@ def _parts(model: ModelProto) -> Iterator[Any]:
         for field, value in () if isinstance(part, TensorProto) else part.ListFields():
             if field.message_type:
                 pending += [value] if hasattr(value, "ListFields") else value[: bounds.PARTS]
-            elif field.type == field.TYPE_STRING and bytes in map(
-                type, [value] if isinstance(value, str | bytes) else value
-            ):
+            elif field.type == field.TYPE_STRING and not _is_text(value):
                 raise ConfigError("it is damaged: a name in it is not UTF-8 text")
     raise ConfigError(f"it is past the limit of {bounds.PARTS:,} nodes, attributes and tensors")
+
+
+def _is_text(value: Any) -> bool:
+    """Protobuf gives bytes for a string that it cannot decode."""
+    return isinstance(value, str) or (not isinstance(value, bytes) and all(isinstance(each, str) for each in value))
 
 
 def require_size(size: int) -> None:
@@ -141,9 +147,16 @@ def _external_size(tensor: TensorProto, folder: Path) -> int:
     return int(entry.length or path.stat().st_size)
 
 
+def _callee(node: NodeProto) -> tuple[str, str, str]:
+    return node.domain, node.op_type, node.overload
+
+
 def _require_few_nodes(model: ModelProto) -> None:
     """Functions that call functions multiply, so what they stand for is counted before any is written out."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+    defaults = [attribute for function in model.functions for attribute in function.attribute_proto]
+    calls = (part for part in _parts(model) if isinstance(part, NodeProto) and _callee(part) in functions)
+    passed = max((each.ByteSize() for each in chain(defaults, *(call.attribute for call in calls))), default=0)
 
     @cache
     def called(key: tuple[str, str, str]) -> tuple[int, int]:
@@ -153,10 +166,11 @@ def _require_few_nodes(model: ModelProto) -> None:
         """Their number, and their bytes."""
         sizes = [(0, 0)]
         for node in nodes:
-            sizes += [(1, node.ByteSize()), called((node.domain, node.op_type, node.overload))]
+            sizes += [(1, node.ByteSize()), called(_callee(node))]
             for attribute in node.attribute:
                 if attribute.ref_attr_name and attribute.type in (attribute.GRAPH, attribute.GRAPHS):
                     raise ConfigError("it passes a graph to a function, which is not supported")
+                sizes += [(0, passed)] if attribute.ref_attr_name else []
                 sizes += [measured(graph.node) for graph in (attribute.g, *attribute.graphs) if graph.node]
         return sum(count for count, _ in sizes), sum(size for _, size in sizes)
 

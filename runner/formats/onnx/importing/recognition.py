@@ -44,7 +44,7 @@ class _Search:
         self._places = {operation: index for index, operation in enumerate(operations)}
         self._opset, self._tolerance = opset, tolerance
         self._activations: dict[str, Proposal | None] = {}
-        self._effort = 0  # In values worked through.
+        self._steps = self._values = 0
 
     def layer_ending_at(self, end: Operation) -> tuple[Region, Proposal] | None:
         for family in (family for family in FAMILIES if end.type in family.ends_with):
@@ -58,27 +58,26 @@ class _Search:
                 return region, proposal
         return None
 
-    def _affords(self, values: int) -> bool:
-        """Once it does not, what is left stays in pieces, so that no file can keep the importer busy."""
-        self._effort += values
-        return self._effort <= bounds.SEARCH_EFFORT
+    def _affords(self, steps: int) -> bool:
+        self._steps += steps
+        return self._steps <= bounds.SEARCH_STEPS
 
     def _regions(self, end: Operation, types: frozenset[str], most: int, takes_vectors: bool) -> Iterator[Region]:
         def may_hold(operation: Operation) -> bool:
             is_simple = takes_vectors or not any(map(is_vector, operation.constants))
-            return operation.type in types and is_simple and self._affords(bounds.EFFORT_TO_VISIT)
+            return operation.type in types and is_simple and self._affords(1)
 
         for region in regions_ending_at(end, may_hold, most, self._places, self._opset):
-            if not self._affords(bounds.EFFORT_TO_VISIT * len(region.operations)):
+            if not self._affords(len(region.operations)):
                 return
             yield region
 
-    def _may_run(self, region: Region, values: int) -> bool:
-        return values <= bounds.REGION_VALUES and self._affords(values + bounds.EFFORT_TO_RUN * len(region.operations))
+    def _may_run(self) -> bool:
+        return self._values <= bounds.SEARCH_VALUES and self._affords(bounds.STEPS_TO_RUN)
 
     def _activation(self, region: Region) -> Proposal | None:
         with suppress(Exception):  # Whatever cannot be run stays in pieces.
-            if self._may_run(region, 0):
+            if self._affords(bounds.STEPS_TO_RUN * len(region.operations)):
                 y = region.on_values(_POINTS)
                 errors = [(_error(settings, y), settings) for settings in activations(_POINTS, y)]
                 error, settings = min(errors, key=lambda pair: round(pair[0], 6))
@@ -87,15 +86,15 @@ class _Search:
 
     def _first_right(self, family: Family, region: Region) -> Proposal | None:
         with suppress(Exception):
-            for proposal in family.propose(region) if region.size <= bounds.REGION_VALUES else ():
+            for proposal in family.propose(region) if region.size <= bounds.REGION_VALUES and self._may_run() else ():
                 with suppress(ValueError):  # The layer does not take this input.
                     if all(self._agrees(region, proposal, magnitude) for magnitude in _MAGNITUDES):
                         return proposal
         return None
 
     def _agrees(self, region: Region, proposal: Proposal, magnitude: float) -> bool:
-        if not self._may_run(region, region.size):
-            return False
+        self._values += region.size
+        self._steps += bounds.STEPS_TO_RUN
         x, y = region.sample(magnitude)
         x = np.moveaxis(x, proposal.axis, -1)
         layer = BUILT_IN[proposal.kind].parse(proposal.settings).for_input(x.shape[1:])

@@ -99,7 +99,7 @@ def translate(sketch: Sketch, operations: Sequence[Operation]) -> View:
 
 
 def _translate(sketch: Sketch, operation: Operation) -> None:
-    if operation.follows_size:  # Arithmetic on the shape of a result that has been refused.
+    if operation.follows_size and operation.sources:  # Arithmetic on the shape of a result that has been refused.
         return
     if operation.type not in _TRANSLATORS:
         raise InexpressibleError("no layer does that")

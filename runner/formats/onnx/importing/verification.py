@@ -17,9 +17,12 @@ from runner.graph.wiring import INPUT
 from runner.layers.base import Arrays, channels_last
 from runner.layers.conv_transpose import ConvTranspose
 from runner.layers.window import Window
+from runner.memory import free_memory
 
 TOLERANCE = 1e-3  # Of a layer's largest value. Rounding stays far below it, and a wrong layer far above.
-_MOST_VALUES, _MOST_FLOPS, _FLOPS_PER_TAP = 2**28, 2 * 10**11, 10**5
+_MOST_VALUES, _LARGEST_TENSOR, _MOST_FLOPS = 2**28, 2**25, 2 * 10**11
+_FLOPS_PER_TAP = 10**5  # A reference loops over the cells of its window in Python,
+_BYTES_PER_VALUE = 40  # and holds a few copies of its input in float64.
 
 
 class NotComparedError(Exception):
@@ -27,15 +30,19 @@ class NotComparedError(Exception):
 
 
 def compare(
-    model: ModelProto, nodes: Sequence[Node], weights: Arrays, results: Mapping[str, tuple[Operation, View]], batch: int
+    model: ModelProto,
+    operations: Sequence[Operation],
+    nodes: Sequence[Node],
+    weights: Arrays,
+    results: Mapping[str, tuple[Operation, View]],
 ) -> float:
     """The largest difference, as a share of a layer's largest value. Raises ConfigError past TOLERANCE.
 
     `results` are the model's tensors that INPUT and layers stand for. Each layer reads the model's values rather than
     the stack's, so that rounding does not add up, and a softmax or a large bias at the end hides nothing.
     """
-    _require_cheap(nodes, batch)
     given, view = results[INPUT]
+    _require_cheap(nodes, operations, batch := given.lengths[0])
     x = np.random.default_rng(0).standard_normal(given.lengths, np.float32)
     theirs = _run(model, {name: operation for name, (operation, _) in results.items()}, {given.name: x})
     outputs, largest = {INPUT: _as_output(x, view, batch)}, 0.0
@@ -73,13 +80,18 @@ def _run(model: ModelProto, wanted: Mapping[str, Operation], inputs: Arrays) -> 
     return results
 
 
-def _require_cheap(nodes: Sequence[Node], batch: int) -> None:
-    windows = [window for node in nodes if node.type != "global_pool" and (window := _window(node))]
-    flops = batch * sum(node.flops for node in nodes) + _FLOPS_PER_TAP * sum(math.prod(each.size) for each in windows)
-    padded = (math.prod(np.add(each.input, np.sum(each.margins, 1)).tolist()) for each in windows)
-    values = sum(math.prod(node.output_shape) for node in nodes) + math.prod(nodes[0].input_shape)
-    if flops > _MOST_FLOPS or batch * max(values, *padded, 0) > _MOST_VALUES:
+def _require_cheap(nodes: Sequence[Node], operations: Sequence[Operation], batch: int) -> None:
+    windows = [(node, window) for node in nodes if node.type != "global_pool" and (window := _window(node))]
+    flops = batch * sum(node.flops for node in nodes) + _FLOPS_PER_TAP * sum(math.prod(w.size) for _, w in windows)
+    kept = batch * sum(math.prod(node.output_shape) for node in nodes)
+    sizes = [math.prod(operation.shape or ()) for operation in operations]
+    for node, window in windows:
+        padded = np.add(window.input, np.sum(window.margins, 1)).tolist()
+        sizes.append(batch * math.prod(padded) * node.input_shape[-1])
+    if flops > _MOST_FLOPS or max(kept, sum(sizes) // 8) > _MOST_VALUES or max(sizes) > _LARGEST_TENSOR:
         raise NotComparedError("at this input size that would take too long")
+    if 4 * kept + _BYTES_PER_VALUE * max(sizes) > free_memory():
+        raise NotComparedError("too little memory is free")
 
 
 def _window(node: Node) -> Window | None:
