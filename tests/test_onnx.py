@@ -120,12 +120,12 @@ def test_layers_that_do_nothing(layout):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_merges_with_channels_only_values_and_a_gate(shape):
     layers = [
-        {"type": "global_pool", "name": "flat"},
-        {"type": "pool", "name": "cell", "output": 1, "from": "input"},
-        {"type": "channel_pool", "name": "gate", "from": "input"},
-        {"type": "multiply", "from": ["flat", "input", "gate"]},
-        {"type": "add", "from": ["multiply1", "cell", "input"]},
-        {"type": "concat", "from": ["flat", "add1", "gate", "cell"]},
+        {"type": "channel_pool", "name": "gate"},
+        {"type": "pool", "name": "cell", "kind": "l2", "output": 1, "from": "input"},
+        {"type": "global_pool", "name": "flat", "from": "input"},
+        {"type": "multiply", "name": "product", "from": ["gate", "flat", "input"]},
+        {"type": "add", "name": "sum", "from": ["cell", "product", "input"]},
+        {"type": "concat", "from": ["cell", "gate", "sum", "flat"]},
     ]
     assert {layer["type"] for layer in assert_same_as_reference(layers, shape)} <= {layer["type"] for layer in layers}
 

@@ -141,7 +141,7 @@ class _Folder:
 
     def _evaluated(self, call: Operation, results: list[Operation]) -> list[Operation]:
         inputs, stored = call.constants, [each for each in call.inputs if each]
-        made = sum(math.prod(max(length, 1) for length in each.lengths) for each in results)
+        made = sum(math.prod(max(length, 1) for length in each.shape or ()) for each in results)
         products = made * inputs[0].shape[-1] if call.type == "MatMul" else 0
         work = max(made, sum(values.size for values in inputs) // 4, products // 16)  # Time counts as well as memory.
         self._allowance.spend(work * helper.tensor_dtype_to_np_dtype(results[0].dtype).itemsize, call.where)
