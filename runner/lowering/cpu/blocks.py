@@ -8,14 +8,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.geometry import Axis
-from runner.lowering.cpu.values import Index, Pointer
+from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 
 def strides(shape: Sequence[int], unit: int = 1) -> list[int]:
@@ -147,67 +147,75 @@ class Blocks:
         return code.scratch(self.elements + code.lanes * (self.pitch + 8))
 
     def stage(
-        self, staged: Pointer, x: Pointer, origin: Sequence[Index], total: int, channels: Index, fill: float = 0.0
+        self, staged: Pointer, x: Any, origin: Sequence[Index], total: int, first: Index, channels: Index, fill: float
     ) -> None:
-        """Copy `channels` of each pixel's `total`. `x` points at the first of them."""
-        code, padding = x.code, x.code.vector(fill)
+        """Copy so many `channels` of each pixel's `total`, from the `first` on."""
+        (x, winners), code = x if isinstance(x, tuple) else (x, None), staged.code
         starts = [start * axis.step for start, axis in zip(origin, self.axes, strict=True)]
-        steps = strides([axis.input for axis in self.axes], total)
         # Where a row is one stretch of memory on both sides, it is copied as one.
-        by_rows = self.staged[-1].is_stretch and isinstance(channels, int) and self.pitch == channels == total
+        is_whole = isinstance(channels, int) and self.pitch == channels == total
+        by_rows, padding = is_whole and self.staged[-1].is_stretch and winners is None, code.vector(fill)
         outer = len(self.axes) - by_rows
         with loops(code, self.shape[:outer]) as position:
             to, inside = staged + dot(position, strides(self.shape, self.pitch)[:outer]), code.integer(0).equals(0)
-            for axis, layout, start, index, step in zip(self.axes, self.staged, starts, position, steps, strict=False):
+            pixel = cell = code.integer(0)
+            for axis, layout, start, index in zip(self.axes, self.staged, starts, position, strict=False):
                 read = index + int(layout.inputs[0]) if layout.is_stretch else code.constants(layout.inputs)[index]
-                source = code.integer(start + read)
-                x, inside = x + source * step, inside & source.within(axis.input)
+                source, length = code.integer(start + read), axis.input // axis.unpool
+                pixel, cell = pixel * length + source // axis.unpool, cell * axis.unpool + source % axis.unpool
+                inside &= source.within(length * axis.unpool)
             if by_rows:
                 start, length = starts[-1] + int(self.staged[-1].inputs[0]), self.shape[-1]
                 ends = (code.maximum(code.minimum(edge - start, length), 0) for edge in (0, self.axes[-1].input))
-                first, end = (code.where(inside, each * total, 0) for each in ends)
-                _fill(code, to, first, padding)
-                _copy(code, to + first, x + (start * total + first), end - first)
-                _fill(code, to + end, length * total - end, padding)
-            else:
-                with code.when(inside):
-                    _copy(code, to, x, channels)
-                with code.when(~inside):
-                    _fill(code, to, channels, padding)
+                low, high = (code.where(inside, each * total, 0) for each in ends)
+                _fill(to, low, padding)
+                _copy(to + low, high - low, (x + ((pixel * self.axes[-1].input + start) * total + low)).load)
+                _fill(to + high, length * total - high, padding)
+                return
+            at = pixel * total + first
+            with code.when(inside):
+                _copy(to, channels, (x + at).load if winners is None else partial(_if_won, x + at, winners + at, cell))
+            with code.when(~inside):
+                _fill(to, channels, padding)
+
+
+def _if_won(dy: Pointer, winners: Pointer, cell: Int, at: Index, lanes: "Index | None") -> Vector:
+    return dy.code.where(winners.load(at, lanes).equals(dy.code.splat(cell)), dy.load(at, lanes), 0)
 
 
 # Both may write up to a vector too much, which the next copy overwrites.
-def _fill(code: Code, to: Pointer, count: Index, value: Any) -> None:
-    with code.loop(0, count, code.lanes) as at:
+def _fill(to: Pointer, count: Index, value: Vector) -> None:
+    with to.code.loop(0, count, to.code.lanes) as at:
         to.store(value, at)
 
 
-def _copy(code: Code, to: Pointer, source: Pointer, count: Index) -> None:
+def _copy(to: Pointer, count: Index, load: Callable[[Index, Any], Vector]) -> None:
+    code = to.code
     whole = count // code.lanes * code.lanes
     with code.loop(0, whole, code.lanes) as at:
-        to.store(source.load(at), at)
+        to.store(load(at, None), at)
     with code.when(whole < count):
-        to.store(source.load(whole, count - whole), whole)
+        to.store(load(whole, count - whole), whole)
 
 
 class Pixels:
     """A list of a block's outputs, in scratch: where each one's window is staged, and which pixel it is."""
 
     def __init__(self, code: Code, blocks: Blocks) -> None:
-        self._code, self._blocks = code, blocks
+        self.code, self._blocks = code, blocks
         self._windows, self._pixels = (code.scratch(blocks.pixels, "int64") for _ in range(2))
         self.count = code.variable(0)
 
     def add(self, counts: Sequence[Index], window: Index, pixel: Index, steps: Sequence[int], gaps: Any = None) -> None:
         """A box of outputs, from its first one on. Along each axis they are neighbours, or `gaps` apart."""
         pooled = [step * axis.pool for step, axis in zip(self._blocks.window_steps, self._blocks.axes, strict=True)]
-        with loops(self._code, counts) as cell:
+        with loops(self.code, counts) as cell:
             cell, at = [index * gap for index, gap in zip(cell, gaps, strict=True)] if gaps else cell, self.count.value
             self._windows[at], self._pixels[at] = window + dot(cell, pooled), pixel + dot(cell, steps)
             self.count.value = at + 1
 
     def add_block(self, origin: Sequence[Index], phase: Index = 0) -> None:
-        counts, first, steps = self._blocks.outputs(self._code, origin, phase)
+        counts, first, steps = self._blocks.outputs(self.code, origin, phase)
         self.add(counts, 0, first, steps)
 
     def window(self, entry: Index) -> Any:
@@ -220,5 +228,5 @@ class Pixels:
     def in_groups(self, size: int) -> Iterator[list[Any]]:
         """Loops over the entries, `size` at a time. The last group is filled with repeats."""
         count = self.count.value
-        with self._code.loop(0, count, size) as first:
-            yield [first, *(self._code.minimum(first + row, count - 1) for row in range(1, size))]
+        with self.code.loop(0, count, size) as first:
+            yield [first, *(self.code.minimum(first + row, count - 1) for row in range(1, size))]

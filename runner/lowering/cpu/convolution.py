@@ -14,9 +14,8 @@ from runner.lowering.cpu.derivatives import with_gradient
 from runner.lowering.cpu.direct import Direct
 from runner.lowering.cpu.epilogue import Epilogue
 from runner.lowering.cpu.geometry import Axis, Geometry
-from runner.lowering.cpu.pools import Unpool
 from runner.lowering.cpu.processor import Cpu
-from runner.lowering.cpu.weight_gradient import WeightGradient
+from runner.lowering.cpu.weight_gradient import weight_gradient
 
 
 @dataclass(frozen=True)
@@ -90,13 +89,12 @@ class Convolution:
             dz, bias_gradient = before_activation if activation else dy, sums.sum((0, 1)) if wants_bias else None
         adjoint = replace(self, geometry=self.geometry.adjoint(), epilogue=Epilogue())
         adjoint = replace(adjoint, transposed=not self.transposed, flipped=not self.flipped)
-        if winners is not None:
-            (dz,) = Unpool(self.cpu, self.geometry.pooling().adjoint())(dz, winners)
-        dx = adjoint(dz, adjoint.pack(weights)).reshape(x.shape) if wants_x else None
+        unpooled = dz if winners is None else (dz, winners)
+        dx = adjoint(unpooled, adjoint.pack(weights)).reshape(x.shape) if wants_x else None
         if not wants_weights:
             return dx, None, bias_gradient, dz
         if self.transposed:
-            gradient = WeightGradient(self.cpu, adjoint.geometry).unpacked(dz, x, flipped=adjoint.flipped)
+            gradient = weight_gradient(self.cpu, adjoint.geometry, dz, x, None, adjoint.flipped)
         else:
-            gradient = WeightGradient(self.cpu, adjoint.geometry.adjoint()).unpacked(x, dz, flipped=self.flipped)
+            gradient = weight_gradient(self.cpu, self.geometry, x, dz, winners, self.flipped)
         return dx, gradient.reshape(weights.shape), bias_gradient, dz

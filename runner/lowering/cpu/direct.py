@@ -1,7 +1,9 @@
 """Direct convolution: ordinary, grouped, depthwise or transposed, with its epilogue."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +14,12 @@ from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.epilogue import Epilogue, contest
 from runner.lowering.cpu.packing import Packing
 from runner.lowering.cpu.sliding import L2_BYTES, Part, Sliding
-from runner.lowering.cpu.tile import Tile
+from runner.lowering.cpu.tile import Tile, folded
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 
 class Operands(NamedTuple):
-    x: Any
+    x: Any  # Or, where the geometry unpools it, a pair: a max pool's cotangent and its winners.
     weights: Any  # From `pack`.
     bias: Any = None
     skip: Any = None  # Shaped like the output, and added to it before the activations.
@@ -41,10 +43,23 @@ class Direct(Sliding):
 
     @property
     def has_winners(self) -> bool:
-        return self.for_gradient and self.epilogue.pool is not None
+        return self.for_gradient and self.geometry.pool_cells > 1
+
+    @cached_property
+    def fold(self) -> int:
+        """Where the filters fill half a vector or less, each takes so many lanes, for as many terms at a time."""
+        geometry, run = self.geometry, self.adjacent_taps * self.geometry.depth
+        folds = [fold for fold in (2, 4, 8, 16) if fold * geometry.filters <= self.cpu.lanes]
+
+        def time(fold: int) -> float:
+            return geometry.taps * geometry.depth / run / self.phases * sum(divmod(run, fold)) + 3 * math.log2(fold)
+
+        return 1 if geometry.is_depthwise else min([1, *folds], key=time)
 
     def pack(self, weights: Array, *, swapped: bool, flipped: bool) -> Any:
-        return Packing.of(self, swapped=swapped, flipped=flipped)(weights)
+        packed = Packing.of(self, swapped=swapped, flipped=flipped)(weights)
+        run = self.adjacent_taps * self.geometry.depth
+        return packed if self.fold == 1 else folded(packed.reshape(-1, run, self.width), self.fold)
 
     def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
         operands, part, staged = Operands(*arguments), self.part(item), self.blocks.scratch(code)
@@ -56,16 +71,16 @@ class Direct(Sliding):
     def convolve(self, part: Part, phase: Index, pixels: Pixels, operands: Operands, results: Any) -> None:
         """Work out the listed outputs. `operands.x` is staged."""
         code, geometry, blocks, cells = operands.x.code, self.geometry, self.blocks, self.geometry.pool_cells
-        terms = geometry.taps * geometry.depth
-        first_panel = operands.weights + part.set * (self.panels * terms * self.width)
+        terms, run = geometry.taps * geometry.depth, self.adjacent_taps
+        run_size = sum(divmod(run * geometry.depth, self.fold)) * self.width
+        first_panel = operands.weights + part.set * (self.panels * geometry.taps // run * run_size)
         panel = first_panel + part.panel * (terms * self.width)
-        run = self._adjacent_taps()
         with pixels.in_groups(self.rows) as entries:
-            tile = Tile(code, self.rows * cells, self.vectors, terms)
+            tile = Tile(code, self.rows * cells, self.vectors, terms, self.fold)
             windows = [operands.x + pixels.window(entry) for entry in entries]
             with self.each_tap(code, phase, run) as (tap, offset):
                 rows = [start + cell for start in (each + offset for each in windows) for cell in blocks.pool_offsets]
-                weights = panel + tap * (geometry.depth * self.width)
+                weights = panel + tap // run * run_size
                 if geometry.is_depthwise:
                     tile.add(rows, 0, weights, lanewise=True)
                 else:
@@ -96,12 +111,6 @@ class Direct(Sliding):
             cells = [best]
         skip = None if operands.skip is None else operands.skip.load(at, lanes)
         y.store(self.epilogue(cells, bias, skip), at, lanes)
-
-    def _adjacent_taps(self) -> int:
-        """How many taps at a time read one stretch of memory. With few channels, a loop for each would be too short."""
-        last = self.blocks.axes[-1]
-        is_adjacent = (np.diff(self.blocks.tap_offsets()[: last.size]) == self.geometry.depth).all()
-        return last.size if is_adjacent and last.phases == 1 and not self.geometry.is_depthwise else 1
 
     def _next_panel(self, first_panel: Pointer, part: Part, terms_done: Index) -> tuple[Pointer, int] | None:
         """Weights that do not stay in cache are fetched a little at a time, during the panel before."""

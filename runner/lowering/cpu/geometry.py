@@ -25,6 +25,7 @@ class Axis:
     before: int = 0
     transposed: bool = False
     pool: int = 1  # So many neighbouring outputs are pooled into one.
+    unpool: int = 1  # So many neighbouring inputs come from one, the cotangent of a max pool, which one of them won.
 
     @property
     def phases(self) -> int:
@@ -55,8 +56,8 @@ class Axis:
         return np.zeros_like(reach), reach
 
     def adjoint(self) -> "Axis":
-        """The way back, from unpooled outputs to inputs, with the taps in reverse."""
-        swapped = replace(self, input=self.output, output=self.input, pool=1)
+        """The way back, from outputs to inputs, with the taps in reverse."""
+        swapped = replace(self, input=self.output, output=self.input, pool=self.unpool, unpool=self.pool)
         if self.stride == 1:
             return replace(swapped, before=(self.size - 1) * self.dilation - self.before)
         return replace(swapped, transposed=not self.transposed)
@@ -117,11 +118,6 @@ class Geometry:
 
     def adjoint(self) -> "Geometry":
         return Geometry(tuple(axis.adjoint() for axis in self.axes), self.outputs, self.inputs, self.groups)
-
-    def pooling(self) -> "Geometry":
-        """Its pool as a layer of its own."""
-        axes = tuple(Axis(axis.output, axis.output // axis.pool, axis.pool, axis.pool) for axis in self.axes)
-        return Geometry(axes, self.outputs, self.outputs, self.outputs)
 
     def merged_axes(self) -> tuple[Axis, ...]:
         """With a window of one cell, all pixels form one line, which divides more evenly."""

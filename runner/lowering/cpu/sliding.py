@@ -75,17 +75,26 @@ class Sliding(Kernel):
 
     @cached_property
     def blocks(self) -> Blocks:
-        """Small enough to stay in cache and to give every core some, but large enough to repay reading the weights."""
-        geometry, axes, size = self.geometry, self.geometry.merged_axes(), self.cpu.dtype.itemsize
+        axes = self.geometry.merged_axes()
+        return Blocks.largest(axes, [axis.pool for axis in axes], self.pitch, self.fits)
+
+    def fits(self, blocks: Blocks) -> bool:
+        """Blocks should stay in cache and give every core some, but be large enough to repay reading the weights."""
+        geometry, staged_bytes = self.geometry, blocks.elements * self.cpu.dtype.itemsize
         least = 200 if self.weight_bytes > L2_BYTES else 64 if geometry.depth > 1 else 16
-        items = min(_ITEMS, 4 * self.cost / THREAD_COST) / (geometry.sets * self.panels)
+        if staged_bytes > L2_BYTES:
+            return blocks.pixels <= least // 3
+        is_shared = blocks.count * geometry.sets * self.panels >= min(_ITEMS, 4 * self.cost / THREAD_COST)
+        if blocks.pixels <= least:
+            return is_shared or self.weight_bytes > L2_BYTES or blocks.pixels <= 32
+        return is_shared and staged_bytes <= L1_BYTES
 
-        def fits(blocks: Blocks) -> bool:
-            if blocks.elements * size > L2_BYTES:
-                return blocks.pixels <= least // 3
-            return blocks.pixels <= least or (blocks.elements * size <= L1_BYTES and blocks.count >= items)
-
-        return Blocks.largest(axes, [axis.pool for axis in axes], self.pitch, fits)
+    @property
+    def adjacent_taps(self) -> int:
+        """How many taps at a time read one stretch of memory. With few channels, a loop for each would be too short."""
+        last = self.blocks.axes[-1]
+        is_adjacent = (np.diff(self.blocks.tap_offsets()[: last.size]) == self.geometry.depth).all()
+        return last.size if is_adjacent and last.phases == 1 and not self.geometry.is_depthwise else 1
 
     @property
     def items(self) -> int:
@@ -114,12 +123,12 @@ class Sliding(Kernel):
             return True
         return ~((item.code.previous_item + self.panels) // self.panels).equals(item // self.panels + 1)
 
-    def stage(self, staged: Pointer, part: Part, x: Pointer, fill: float = 0.0) -> Pointer:
-        geometry, first, count = self.geometry, part.set * self.geometry.depth, self.chunk
-        if geometry.is_depthwise:
-            first, count = part.channel, self.width
-            count = x.code.minimum(geometry.inputs - first, count) if geometry.inputs % count else count
-        self.blocks.stage(staged, x + first, part.origin, geometry.inputs, count, fill)
+    def stage(self, staged: Pointer, part: Part, x: Any, fill: float = 0.0, chunk: Index = 0) -> Pointer:
+        geometry = self.geometry
+        start, count = (part.panel, self.width) if geometry.is_depthwise else (chunk, self.chunk)
+        start, total = start * count, geometry.inputs // geometry.sets
+        channels = staged.code.minimum(total - start, count) if total % count else count
+        self.blocks.stage(staged, x, part.origin, geometry.inputs, part.set * total + start, channels, fill)
         return staged
 
     @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import cycle
 
+from runner.layers.base import Array
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.processor import Cpu
 from runner.lowering.cpu.values import Index, Pointer, Vector
@@ -27,28 +28,30 @@ def best_shape(cpu: Cpu, rows: int, columns: int, cells: int = 1, most_vectors: 
 
 def best_rows(cpu: Cpu, rows: int, vectors: int, cells: int = 1) -> int:
     """The same, for a given width."""
-    most = min((cpu.registers - 1 - vectors) // (vectors * cells), _ADDRESSES)
+    most = max(min((cpu.registers - 1 - vectors) // (vectors * cells), _ADDRESSES), 1)
     return min(
         range(1, most + 1), key=lambda tall: ceil_div(rows, tall) * (max(tall * cells * vectors, 8) + vectors + 1)
     )
 
 
 class Tile:
-    def __init__(self, code: Code, rows: int, vectors: int, terms: int = 0) -> None:
-        """Each sum will have so many `terms`."""
-        self._code, self._vectors = code, vectors
+    def __init__(self, code: Code, rows: int, vectors: int, terms: int = 0, fold: int = 1) -> None:
+        """Each sum will have so many `terms`. With `fold`, it takes so many at a time, in neighbouring lanes."""
+        self._code, self._vectors, self._fold = code, vectors, fold
         # A small tile would wait for each addition, so its terms take turns among copies of it.
         copies = ceil_div(_IN_FLIGHT, rows * vectors) if terms > 64 else 1
         self._copies = [[code.variable(0.0) for _ in range(rows * vectors)] for _ in range(copies)]
         self._turns = cycle(self._copies)
         self._totals = [code.variable(0.0) for _ in range(rows * vectors)] if terms > _LONG_SUM else None
 
-    def add(self, rows: Sequence[Pointer], at: Index, right: Pointer, *, lanewise: bool = False) -> None:
+    def add(
+        self, rows: Sequence[Pointer], at: Index, right: Pointer, *, lanewise: bool = False, count: int = 1
+    ) -> None:
         """sums[row, column] += rows[row][at] * right[column], or with `lanewise`, rows[row][at + column] * ..."""
         lanes, sums = self._code.lanes, iter(next(self._turns))
         factors = [right.load(vector * lanes) for vector in range(self._vectors)]
         for row in rows:
-            shared = None if lanewise else row.broadcast(at)
+            shared = None if lanewise else row.broadcast(at, count)
             for vector, factor in enumerate(factors):
                 left, total = (row + at).load(vector * lanes) if shared is None else shared, next(sums)
                 total.value = left.fma(factor, total.value)
@@ -58,21 +61,24 @@ class Tile:
     ) -> None:
         """sums += rows[:, :depth] @ right[:depth]. With `ahead`, each term prefetches so much more from there."""
         code, width, size = self._code, self._vectors * self._code.lanes, len(self._copies[0])
-        unroll = depth if depth * size <= _UNROLLED else max(len(self._copies), 2 if size > 12 else 4)
-        whole, piece = depth // unroll * unroll, _PIECE // unroll * unroll if self._totals else depth
+        steps, fold = depth // self._fold, self._fold
+        unroll = max(steps, 1) if steps * size <= _UNROLLED else max(len(self._copies), 2 if size > 12 else 4)
+        whole, piece = steps // unroll * unroll, _PIECE // unroll * unroll if self._totals else depth
 
         def terms(first: Index, count: int) -> None:
-            starts, factors = [row + first for row in rows], right + first * width
+            starts, factors = [row + first * fold for row in rows], right + first * width
             for term in range(count):
                 if ahead and term * ahead[1] % code.lanes < ahead[1]:
                     (ahead[0] + first * ahead[1]).prefetch(term * ahead[1])
-                self.add(starts, term, factors + term * width)
+                self.add(starts, term * fold, factors + term * width, count=fold)
 
         with code.loop(0, whole, piece) as start:
             with code.loop(start, code.minimum(start + piece, whole), unroll) as first:
                 terms(first, unroll)
             self.settle()
-        terms(whole, depth - whole)
+        terms(whole, steps - whole)
+        for extra in range(depth % fold):
+            self.add(rows, steps * fold + extra, right + (steps + extra) * width)
 
     def settle(self) -> None:
         """End a piece of a long sum."""
@@ -85,4 +91,16 @@ class Tile:
         """By row and vector."""
         first, *others = [[each.value for each in part] for part in filter(None, (*self._copies, self._totals))]
         flat = [sum(parts[1:], parts[0]) for parts in zip(first, *others, strict=True)]
+        evens = [lane * 2 for lane in range(self._code.lanes)]
+        for _ in range(self._fold.bit_length() - 1):
+            flat = [each.shuffle(each, evens) + each.shuffle(each, [lane + 1 for lane in evens]) for each in flat]
         return [flat[start : start + self._vectors] for start in range(0, len(flat), self._vectors)]
+
+
+def folded(right: Array, fold: int) -> Array:
+    """[..., depth, lanes] as a folding tile reads it. A term that is left over is spread evenly over its lanes."""
+    numpy, (*outer, depth, lanes) = right.__array_namespace__(), right.shape
+    right, whole = right[..., : lanes // fold], depth // fold * fold
+    together = right[..., :whole, :].reshape(*outer, whole // fold, fold, lanes // fold).swapaxes(-1, -2)
+    alone = numpy.repeat(right[..., whole:, :] / fold, fold, axis=-1)
+    return numpy.concatenate([together.reshape(*outer, whole // fold, lanes), alone], axis=-2)

@@ -202,16 +202,22 @@ class Pointer(Value):
         return self.made_by(f"getelementptr {llvm_type(self.dtype)}, {self}, {self.code.integer(offset)}")
 
     def __getitem__(self, offset: Index) -> Int:
-        """An element of an array of int64."""
-        return Int(self.code, "i64", self.code.assign(f"load i64, {self + offset}"))
+        """An element of an array of int64, or of unsigned integers."""
+        element = llvm_type(self.dtype)
+        name = self.code.assign(f"load {element}, {self + offset}")
+        return Int(self.code, "i64", name if element == "i64" else self.code.assign(f"zext {element} {name} to i64"))
 
     def __setitem__(self, offset: Index, value: Index) -> None:
         self.code.emit(f"store {self.code.integer(value)}, {self + offset}")
 
-    def broadcast(self, offset: Index = 0) -> Vector:
-        """One element in every lane."""
-        element = llvm_type(self.dtype)
-        return self.code.splat(Value(self.code, element, self.code.assign(f"load {element}, {self + offset}")))
+    def broadcast(self, offset: Index = 0, count: int = 1) -> Vector:
+        """One element in every lane, or `count` elements over and over."""
+        code, element = self.code, llvm_type(self.dtype)
+        if count == 1:
+            return code.splat(Value(code, element, code.assign(f"load {element}, {self + offset}")))
+        short = f"<{count} x {element}>"
+        loaded, lanes = code.assign(f"load {short}, {self + offset}, align 1"), np.arange(code.lanes) % count
+        return code.vector(0).made_by(f"shufflevector {short} {loaded}, {short} poison, {code.lane_numbers(lanes)}")
 
     def load(self, offset: Index = 0, lanes: "Index | None" = None) -> Vector:
         code, at, (stored, suffix) = self.code, self + offset, self._vector_type()

@@ -45,7 +45,7 @@ def quickest(direct: Direct, *, weights_change: bool) -> Direct:
     def time(tiles: int, cells: int, transforming: int) -> float:
         """In multiply-adds of vectors. Fetching a weight costs some, more from memory, and transforming it many."""
         weights = cells * geometry.inputs * outputs
-        fetch = (24 if weights * direct.cpu.processor.vector_bytes > 8 * L2_BYTES else 8) + 16 * weights_change
+        fetch = (24 if weights * direct.cpu.processor.vector_bytes > 8 * L2_BYTES else 8) + 24 * weights_change
         return weights * (max(tiles, fetch) + min(tiles, fetch) / 2) + tiles * cells * transforming
 
     def winograd_time(kernel: Winograd) -> float:
@@ -62,7 +62,10 @@ def quickest(direct: Direct, *, weights_change: bool) -> Direct:
 
 @dataclass(frozen=True)
 class WeightTransform(Kernel):
-    """From packed weights and their channels' scales: [panels, cells, depth, width], and the guard's limits."""
+    """From packed weights and their channels' scales: [panels, cells, depth + 1, width], and the guard's limits.
+
+    The spare row keeps the cells' matrices from competing for one place in the cache.
+    """
 
     shape: tuple[int, int, int, int]  # [panels, taps, depth, width]
     tiling: tuple[tuple[int, int], ...]  # (outputs, taps) along each axis
@@ -78,7 +81,7 @@ class WeightTransform(Kernel):
     @property
     def results(self) -> Any:
         (panels, _, depth, width), cells = self.shape, math.prod(sum(pair) - 1 for pair in self.tiling)
-        return self.array(panels, cells, depth, width), self.array(2, panels * width)
+        return self.array(panels, cells, depth + 1, width), self.array(2, panels * width)
 
     def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
         (panels, taps, depth, width), cells = self.shape, self.results[0].shape[1]
@@ -86,14 +89,14 @@ class WeightTransform(Kernel):
             unravel(item, (panels, width // code.lanes)),
             [transforms(*pair) for pair in self.tiling],
         )
-        weights = arguments[0] + (panel * (taps * depth * width) + vector * code.lanes)
-        gain = math.prod(each.gain for each in matrices)
-        for place, limit in enumerate(filter_limits(weights, arguments[1], self.shape, gain)):
+        weights, gain = arguments[0] + panel * (taps * depth * width), math.prod(each.gain for each in matrices)
+        for place, limit in enumerate(filter_limits(weights + vector * code.lanes, arguments[1], self.shape, gain)):
             results[1].store(limit, place * panels * width + item * code.lanes)
-        steps = strides([size for _, size in self.tiling], depth * width)
-        with code.loop(depth) as channel:
-            to = results[0] + ((panel * (cells * depth) + channel) * width + vector * code.lanes)
-            transform([each.weights for each in matrices], weights + channel * width, steps, to, depth * width)
+        # For the transform, a panel's items each take a stretch of its rows instead.
+        steps, matrix = strides([size for _, size in self.tiling], depth * width), (depth + 1) * width
+        with code.loop(vector * (depth * code.lanes), (vector + 1) * (depth * code.lanes), code.lanes) as at:
+            to = results[0] + (panel * (cells * matrix) + at)
+            transform([each.weights for each in matrices], weights + at, steps, to, matrix)
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,10 @@ class Winograd(Direct):
         return tile.best_shape(self.cpu, 60, self.geometry.filters, most_vectors=most)[1]
 
     @property
+    def fold(self) -> int:
+        return 1
+
+    @property
     def pitch(self) -> int:
         return ceil_div(super().pitch, self.cpu.lanes) * self.cpu.lanes
 
@@ -167,9 +174,10 @@ class Winograd(Direct):
             self._sort_tiles(part, staged, guard, tiles, refused)
             counts[0], counts[1] = tiles.count.value, refused.count.value
         tiles.count.value, refused.count.value = counts[0], counts[1]
+        operands = operands._replace(x=staged, weights=packed)
         tiles.multiply(transformed, part)
         self._finish_tiles(part, tiles, operands, results)
-        self.convolve(part, 0, refused, operands._replace(x=staged, weights=packed), results)
+        self.convolve(part, 0, refused, operands, results)
 
     def _output_steps(self) -> list[int]:
         """Pixels between a tile's neighbouring outputs."""
@@ -247,7 +255,7 @@ class _Tiles:
 
     def multiply(self, weights: Pointer, part: Part) -> None:
         code, kernel, depth = self._code, self._kernel, self._kernel.geometry.depth
-        pace, matrix = ceil_div(kernel.width, self._groups), depth * kernel.width
+        pace, matrix = ceil_div(kernel.width, self._groups), (depth + 1) * kernel.width
         with code.loop(kernel.cells) as cell, code.loop(ceil_div(self.count.value, self._rows)) as group:
             first, own = group * self._rows, weights + (part.panel * kernel.cells + cell) * matrix
             products, inputs = (
