@@ -16,8 +16,8 @@ from runner.lowering.cpu.filters.borders import Border
 from runner.lowering.cpu.filters.folds import Fold, Functions
 from runner.lowering.cpu.filters.pipeline import Pipeline
 from runner.lowering.cpu.filters.separable import factorise
-from runner.lowering.cpu.filters.spectral import Spectral
-from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, Slide, Stage
+from runner.lowering.cpu.filters.spectral import SignalSpectral, Spectral
+from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROWS, Slide, Stage
 from runner.lowering.cpu.filters.stencil import Stencil
 from runner.lowering.cpu.processor import Cpu
 from runner.lowering.cpu.values import Vector
@@ -60,28 +60,19 @@ class Filtering:
     def of_bank(cls, cpu: Cpu, bank: np.ndarray, window: Window, border: Border, channels: int) -> Self:
         """By the cheapest of three forms."""
         self = cls(cpu, border, [len(bank), 1, *window.output, channels])
-        slides = [Slide(), Slide(), *map(Slide, window.size, window.stride, window.dilation), Slide()]
-        skipped = {COLUMNS: Slide(stride=window.stride[-1])}
-        slides[COLUMNS] = slides[COLUMNS]._replace(stride=1)
-        whole, lines = Stencil(tuple(slides)), sum(window.size) + PASS_COST * (len(window.size) - 1)
-        spectral = Spectral(tuple(slide._replace(stride=1) for slide in slides))
-        if lines < whole.cost and (factors := factorise(bank, self.cpu.dtype)):
-            self.name, self.banks = "separable", factors
-            self.stages = [Stencil(self._only(axis, slides[axis])) for axis in range(2, len(slides) - 1)]
-        elif (
-            self._suits_transform(window)
-            and spectral.cost * window.stride[0] * self.cpu.dtype.itemsize / 4 < whole.cost
-        ):
+        slides = (Slide(), Slide(), *map(Slide, window.size, (*window.stride[:-1], 1), window.dilation), Slide())
+        direct, skipped = Stencil(slides), {COLUMNS: Slide(stride=window.stride[-1])}
+        lines: list[Stage] = [Stencil(self._only(axis, slides[axis])) for axis in range(2, len(slides) - 1)]
+        is_shorter = sum(line.cost for line in lines) + PASS_COST * len(lines[1:]) < direct.cost
+        if is_shorter and (factors := factorise(bank, cpu.dtype)):
+            self.name, self.banks, self.stages = "separable", factors, lines
+        elif spectral := _spectral(cpu, direct, window):
             self.name, self.banks, self.stages = "spectral", [bank], [spectral]
-            skipped[COLUMNS - 1] = Slide(stride=window.stride[0])
+            skipped = {ROWS: Slide(stride=slides[ROWS].stride)} | skipped
         else:
-            self.name, self.banks, self.stages = "stencil", [bank], [whole]
+            self.name, self.banks, self.stages = "stencil", [bank], [direct]
         self._pool("max", skipped)
         return self
-
-    @staticmethod
-    def _suits_transform(window: Window) -> bool:
-        return len(window.size) == 2 and min(window.output) >= SPECTRAL_SIDE
 
     def add_pool(self, kind: str, window: Window, divides: bool = True) -> None:
         self._pool(kind, dict(enumerate(map(Slide, window.size, window.stride, window.dilation), 2)), divides)
@@ -150,5 +141,17 @@ class Filtering:
         return pipeline, tables
 
 
+def _spectral(cpu: Cpu, direct: Stencil, window: Window) -> Stage | None:
+    """If there is one that is quicker. It computes the rows that a stride skips, and in float64 it runs twice."""
+    slides = tuple(slide._replace(stride=1) for slide in direct.slides)
+    stage: Stage | None = None
+    if len(window.size) == 2:
+        stage = Spectral(slides, Stencil(slides))
+    elif window.dilation == (1,):
+        stage = SignalSpectral(slides)
+    times = direct.slides[ROWS].stride * cpu.dtype.itemsize / 4
+    return stage if stage and stage.cost * times < direct.cost and min(window.output) >= SPECTRAL_SIDE else None
+
+
 def _fuses(window: Window) -> bool:
-    return not np.any(window.margins) and max(window.span) <= FUSED_POOL_SPAN
+    return not np.any(window.margins) and max(*window.span, *window.stride) <= FUSED_POOL_SPAN

@@ -46,13 +46,13 @@ def fixed_kernel(nodes: Sequence[Node], target: Target) -> Step | None:
 
 def row_pool(nodes: Sequence[Node], target: Target) -> Step | None:
     node, pool, cpu = nodes[0], nodes[0].layer, target.cpu
-    if cpu is None or target.gradient or len(node.input_shape) < 2 or node.input_shape[-1] >= cpu.lanes:
+    if cpu is None or target.train or len(node.input_shape) < 2 or node.input_shape[-1] >= cpu.lanes:
         return None
     if type(pool) is ChannelPool:
         fused = Filtering.of_input(cpu, Border(((0, 0),) * len(node.input_shape[1:])), node.input_shape)
         covered = fused.take(nodes)
         return _step(covered, fused.name, fused, partial(_in_turn, covered, target), target)
-    if type(pool) is not Pool or max((window := pool.window(node.input_shape)).span) > WIDEST_POOL:
+    if type(pool) is not Pool or max(*(window := pool.window(node.input_shape)).span, *window.stride) > WIDEST_POOL:
         return None
     fused = Filtering.of_input(cpu, Border(window.margins, fill=pool.neutral), node.input_shape)
     if pool.kind == "avg" and np.any(window.margins):  # Windows differ in their number of cells.

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.layers.window import Sides
+from runner.lowering.cpu.blocks import loops
 from runner.lowering.cpu.code import Code, ceil_div
-from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, Block, each_index
+from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, Block
 from runner.lowering.cpu.values import Index, Int, Pointer
 
 
@@ -41,7 +42,7 @@ class Border:
         left, right, end = (
             code.minimum(code.maximum(edge - first, 0), width) for edge in (0, columns, columns + self.padding[-1][1])
         )
-        with each_index(code, target.shape[1:COLUMNS]) as index:
+        with loops(code, target.shape[1:COLUMNS]) as index:
             places = list(zip(map(Int.__add__, firsts, index), x.shape[1:], befores, strict=False))
             line, row = x.at([0, *(self.source(*place) for place in places)]), target.at([0, *index])
             stop = right

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from runner.lowering.cpu.blocks import loops
 from runner.lowering.cpu.code import Code
-from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, Block, Stage, each_index
+from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROW_BYTES, Block, Stage
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 Functions = tuple[Callable[[Vector], Vector], ...]  # Of each value alone, in turn. They are hashable.
@@ -33,7 +34,7 @@ class Fold(Stage):
         at_once, width, length = max(code.lanes // size, 1), min(size, code.lanes), groups * size
         offsets = [group * group_step + place * step for group in range(at_once) for place in range(width)]
 
-        with each_index(code, lines) as index:
+        with loops(code, lines) as index:
             line, row = self.window(source, index), target.at(index)
             with code.loop(0, groups, at_once) as group, code.loop(0, size, width) as place:
                 place = code.minimum(place, size - width)
@@ -43,6 +44,7 @@ class Fold(Stage):
                 with code.when(fits):
                     row.store(value, at)
                 if not target.is_scratch:
+                    row.prefetch(at + ROW_BYTES // row.dtype.itemsize)
                     with code.when(~fits):
                         row.store(value, at, length - at)
 

@@ -11,18 +11,17 @@ from functools import cached_property
 from typing import Any
 
 from runner.layers.base import Shape
+from runner.lowering.cpu.blocks import strides, unravel
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.filters.borders import Border
-from runner.lowering.cpu.filters.spectral import Spectral, transform_length
-from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROWS, Block, Stage
+from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROW_BYTES, ROWS, Block, Stage
+from runner.lowering.cpu.filters.stencil import ROWS_AT_ONCE
 from runner.lowering.cpu.kernel import Kernel
 from runner.lowering.cpu.values import Index, Int, Pointer
 
-_TILE_BYTES, _ROW_BYTES = 2**12, 2**10  # Of the input under a tile, without the cells that it shares.
-_HALOS = 2  # A tile's side is at least so many times what it shares.
-_SPANS = 2.5  # A transform's length is at least so many times the kernel's height.
-_IN_PLACE_ROWS = 11
-_ITEM_COST = 10_000
+_TILE_BYTES = 2**12  # Of the input under a tile, without the cells that it shares.
+_HALOS = 3  # A tile's side is at least so many times what it shares.
+_ITEM_COST = 10_000  # An item is a run of tiles that takes a few microseconds.
 
 
 @dataclass(frozen=True)
@@ -56,16 +55,17 @@ class Pipeline(Kernel):
         """Small enough for the nearest cache, but large beside the cells that it shares with its neighbours."""
         tile, held = list(self.output), self.input[CHANNELS] * self.cpu.dtype.itemsize
         for axis in range(COLUMNS, -len(tile), -1):
-            span, step, length = self.spans[axis], self.steps[axis], self.output[axis]
-            room = _ROW_BYTES if axis == COLUMNS and self.output[ROWS] > 1 else _TILE_BYTES
-            unit = {
-                COLUMNS: self.cpu.lanes // math.gcd(self.cpu.lanes, tile[CHANNELS]),
-                ROWS: 4 // math.gcd(4, step),
-            }.get(axis, 1)
-            most = ceil_div(max(room // held, int(_HALOS * (span - step)), 1), step * unit) * unit
-            if axis == ROWS and isinstance(self.stages[0], Spectral):
-                most, unit = (transform_length(int(_SPANS * span)) - span) // step + 1, 1
-            tile[axis] = min(ceil_div(ceil_div(length, ceil_div(length, most)), unit) * unit, length)
+            span, step, length, unit = self.spans[axis], self.steps[axis], self.output[axis], 1
+            if reach := self.stages[0].best_reach(axis, span):
+                most = (reach - span) // step + 1
+            else:
+                room = ROW_BYTES if axis == COLUMNS and self.output[ROWS] > 1 else _TILE_BYTES
+                if axis == COLUMNS:
+                    unit = self.cpu.lanes // math.gcd(self.cpu.lanes, tile[CHANNELS])
+                elif axis == ROWS:
+                    unit = ROWS_AT_ONCE // math.gcd(ROWS_AT_ONCE, step)
+                most = _round_up(ceil_div(max(room // held, int(_HALOS * (span - step)), 1), step), unit)
+            tile[axis] = min(_round_up(ceil_div(length, ceil_div(length, most)), unit), length)
             held *= tile[axis] * step
         return tuple(tile)
 
@@ -88,11 +88,10 @@ class Pipeline(Kernel):
 
     def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
         (x, tables), shapes, tiles = arguments, self.shapes(self.tile), math.prod(self.grid)
-        y = Block(results, self.output, (1, *_strides((*self.output[1:], self.output[KERNELS]))[:-1]), is_scratch=False)
+        y = Block(results, self.output, (1, *strides(self.output[1:], self.output[KERNELS])), is_scratch=False)
         spare = code.lanes * (2 + self.steps[COLUMNS] * self.input[CHANNELS])  # The most that is read past a block.
         with code.loop(item * tiles // self.items, (item + 1) * tiles // self.items) as number:
-            places = zip(_strides(self.grid), self.grid, self.tile, strict=True)
-            corner = [number // stride % count * size if count > 1 else 0 for stride, count, size in places]
+            corner = [place * size for place, size in zip(unravel(number, self.grid), self.tile, strict=True)]
             block = self._under(x, [at * step for at, step in zip(corner, self.steps, strict=True)], shapes[0], spare)
             for stage, table, shape in zip(self.stages[:-1], tables, shapes[1:], strict=False):
                 source, block = block, Block.allocate(code, shape)
@@ -103,11 +102,10 @@ class Pipeline(Kernel):
 
     def _under(self, x: Pointer, corner: list[Index], shape: Shape, spare: int) -> Block:
         """The input under a tile, which starts at `corner` of the padded input."""
-        code, whole = x.code, Block(x, (1, *self.input), (0, *_strides(self.input)))
+        code, whole = x.code, Block(x, (1, *self.input), (0, *strides(self.input)))
         first = [code.integer(at) - before for at, before in zip(corner, self.border.befores, strict=True)]
         copy = Block.allocate(code, (1, *shape[1:]))
-        # Many rows of an image may fall on the same few sets of the cache, and copying costs little beside their sums.
-        if self.stages[0].slides[ROWS].size > _IN_PLACE_ROWS or isinstance(self.stages[0], Spectral):
+        if self.stages[0].needs_copy:
             self.border.copy(whole, first, copy)
             return copy
         last = [at + size - 1 for at, size in zip(first, copy.shape, strict=True)]
@@ -116,11 +114,11 @@ class Pipeline(Kernel):
             is_inside &= (start >= 0) & (end < length)
         with code.when(~is_inside):
             self.border.copy(whole, first, copy)
-        strides = (
+        pitches = (
             a if a == b else code.where(is_inside, a, b) for a, b in zip(whole.strides, copy.strides, strict=True)
         )
-        return Block(code.where(is_inside, whole.at(first), copy.start), copy.shape, tuple(strides))
+        return Block(code.where(is_inside, whole.at(first), copy.start), copy.shape, tuple(pitches))
 
 
-def _strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def _round_up(number: int, unit: int) -> int:
+    return ceil_div(number, unit) * unit

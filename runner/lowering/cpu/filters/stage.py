@@ -1,8 +1,7 @@
 """What the stages of a pipeline share: blocks of values, and windows that slide over them."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,16 +9,18 @@ import numpy as np
 
 from runner.layers.base import Shape
 from runner.layers.window import span_of
+from runner.lowering.cpu.blocks import dot, strides
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.values import Index, Pointer
 
 # A block's axes are [kernels, batch, *spatial, channels]. The rows of signals are the examples of their batch.
 KERNELS, ROWS, COLUMNS, CHANNELS = 0, -3, -2, -1
+ROW_BYTES = 2**10  # The usual width of a tile, and so how far ahead the next one's memory lies.
 
 
 class Block(NamedTuple):
     start: Pointer
-    shape: tuple[Any, ...]  # Of the output, the part that the tile covers, which is known only at run time.
+    shape: tuple[Any, ...]  # Sizes and strides may be known only at run time.
     strides: tuple[Any, ...]
     is_scratch: bool = True  # Whether whole vectors may be written past the end of a row.
 
@@ -28,7 +29,7 @@ class Block(NamedTuple):
         """Rows lie an odd number of vectors apart, so that they are aligned and spread over the cache's sets."""
         reader = reader or code
         pitch = ((ceil_div(shape[COLUMNS] * shape[CHANNELS], reader.lanes) + 1) | 1) * reader.lanes
-        outer = [pitch * math.prod(shape[axis + 1 : COLUMNS]) for axis in range(len(shape) - 2)]
+        outer = strides(shape[:COLUMNS], pitch)
         start = replace(code.scratch(shape[KERNELS] * outer[KERNELS], reader.cpu.dtype), code=reader)
         outer[KERNELS] *= shape[KERNELS] > 1  # Every kernel reads the same input.
         return Block(start, shape, (*outer, shape[CHANNELS], 1))
@@ -39,7 +40,7 @@ class Block(NamedTuple):
 
     def offset(self, index: Sequence[Index]) -> Any:
         """Of what `index` selects along the leading axes."""
-        return sum(place * stride for place, stride in zip(index, self.strides, strict=False))
+        return dot(index, self.strides[: len(index)])
 
     def at(self, index: Sequence[Index]) -> Pointer:
         return self.start + self.offset(index)
@@ -64,12 +65,21 @@ class Stage:
     slides: tuple[Slide, ...]  # For each axis of a block.
 
     @property
+    def needs_copy(self) -> bool:
+        """Whether it is unfit to read the input where that lies."""
+        return False
+
+    @property
     def cost(self) -> float:
         """Of one vector of its result, in multiply-adds or the like."""
         return math.prod(slide.size for slide in self.slides)
 
     def source_shape(self, shape: Shape) -> Shape:
         return tuple(map(Slide.reach, self.slides, shape))
+
+    def best_reach(self, axis: int, span: int) -> int | None:
+        """How many cells of the input a tile should read along an axis, at most, if it matters to this stage."""
+        return None
 
     def table(self, bank: np.ndarray, source: Shape) -> Any:
         """Its argument, made from its kernels, [count, *size], and the shape of the block that it reads."""
@@ -81,9 +91,3 @@ class Stage:
 
     def write(self, code: Code, source: Block, target: Block, table: Any) -> None:
         raise NotImplementedError
-
-
-@contextmanager
-def each_index(code: Code, shape: Sequence[Index]) -> Iterator[list[Any]]:
-    with ExitStack() as loops:
-        yield [loops.enter_context(code.loop(extent)) for extent in shape]
