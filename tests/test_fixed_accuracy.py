@@ -74,6 +74,15 @@ def test_transforms_in_other_forms(kernel, processor, dtype, tolerance):
             assert_follows_the_rule(stack(x), x, kernel, kind, tolerance, boundary="wrap")
 
 
+@pytest.mark.parametrize("taps", [np.hanning(333), _rng.integers(-2, 3, 250).astype(float)], ids=["bell", "whole"])
+def test_transforms_of_signals(taps):
+    stack = build([conv(taps, mode="same")], np.empty((1, 5000, 2)))
+    assert list(stack.lowerings(1).values()) == ["spectral"]
+    for kind, x in images((1, 100, 100, 1)):
+        x = x.reshape(1, 1, -1, 2)  # To SciPy it is an image of one row.
+        assert_follows_the_rule(stack(x[0])[None], x, taps[None], kind, 1e-4)
+
+
 @pytest.mark.parametrize("side", [13, 31])
 def test_a_disk_counts_the_cells_of_a_mask_exactly(side):
     mask = as_batch(draw_data("blank background", (1, 40, 40, 1)).repeat(6, 1).repeat(8, 2) > 0)

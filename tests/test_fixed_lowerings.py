@@ -72,10 +72,10 @@ def _random_tail(rng, count, axes):
 def random_case(seed):
     """Layers and an input that they fit, with sides from 1 to several tiles."""
     rng = np.random.default_rng(seed)
-    axes, is_large = (2, 1, 2, 3, 2)[seed % 5], seed % 5 == 4
+    axes, is_large = (2, 1, 2, 3, 2, 2, 1)[seed % 7], seed % 7 in (4, 6)
     while True:
-        size = rng.integers(26, 34, 2) if is_large else rng.integers(1, (40, 14, 6)[axes - 1], axes)
-        bank = rng.standard_normal((rng.choice([1, 1, 2, 3] if is_large else [1, 1, 1, 2, 3, 18]), *size))
+        size = rng.integers(*[(200, 600), (18, 34)][axes - 1] if is_large else (1, (40, 14, 6)[axes - 1]), axes)
+        bank = rng.standard_normal((rng.choice([1, 1, 2, 3] if is_large else [1, 1, 1, 2, 3, 6, 18]), *size))
         if not is_large and rng.random() < 0.4:
             bank = math.prod(along(rng.standard_normal(n), axis, axes + 1) for axis, n in enumerate(bank.shape))
         geometry = {
@@ -160,7 +160,7 @@ def test_gradients_under_jit_and_vmap_equal_those_of_plain(form):
     assert_close(through("auto"), through("plain"), 1e-4)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 5])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3])
 def test_derivatives_of_random_stacks_equal_those_of_plain(seed):
     layers, x, y = random_case(seed)
     dx, dy = (np.random.default_rng(seed).standard_normal(each.shape) for each in (x, y))
@@ -184,8 +184,8 @@ def test_values_under_vmap(form):
     assert_close(np.asarray(jax.vmap(build(layers, x[0]))(x))[:, 0], reference(layers, x[:, 0]))
 
 
-@pytest.mark.parametrize("tail", [[pool()], [channel_pool("l2")], []])
-@pytest.mark.parametrize("count", [16, 32])
+@pytest.mark.parametrize("tail", [[pool()], [channel_pool("l2", size=2)], [channel_pool("avg", size=4)], []])
+@pytest.mark.parametrize("count", [6, 34])
 def test_wide_banks(count, tail):
     rng = np.random.default_rng(count)
     x, layers = rng.standard_normal((2, 20, 21, 2), np.float32), [conv(rng.standard_normal((count, 3, 3))), *tail]
@@ -232,4 +232,5 @@ def test_channel_and_global_pools_equal_the_reference(kind, lowering):
     x = np.random.default_rng(9).standard_normal((2, 70, 67, 6), np.float32)
     x[1, 69, 3, 4] = np.nan
     layers = [channel_pool(kind, size=3), {"type": "global_pool", "kind": kind}]
+    x -= 9  # So that padding of 0 would win a maximum.
     assert_close(compute(layers, x, lowering=lowering), reference(layers, x))

@@ -9,6 +9,7 @@ from typing import Any
 from runner.lowering.cpu.blocks import loops
 from runner.lowering.cpu.code import Code
 from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROW_BYTES, Block, Stage
+from runner.lowering.cpu.packing import transpose
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 Functions = tuple[Callable[[Vector], Vector], ...]  # Of each value alone, in turn. They are hashable.
@@ -64,6 +65,25 @@ class Fold(Stage):
         with code.loop(1, slide.size) as n:
             folded.value = combine(folded.value, cell(n * gap))
         return _apply(self.after, folded.value)
+
+
+@dataclass(frozen=True)
+class Interleave(Stage):
+    """Copies the responses of many kernels to the output, which has each channel's side by side."""
+
+    def write(self, code: Code, source: Block, target: Block, table: Any) -> None:
+        count, width = target.shape[KERNELS], min(target.shape[KERNELS], code.lanes)
+        with (
+            loops(code, target.shape[1:COLUMNS]) as index,
+            code.loop(0, target.row_length, code.lanes) as at,
+            code.loop(0, count, width) as first,
+        ):
+            start = [code.minimum(first, count - width), *index]
+            cells, row = source.at(start) + at, target.at(start) + at * count
+            square = [cells.load(min(kernel, width - 1) * source.strides[KERNELS]) for kernel in range(code.lanes)]
+            for place, responses in enumerate(transpose(square)):
+                with code.when(at + place < target.row_length):
+                    row.store(responses, place * count, width)
 
 
 def _apply(functions: Functions, value: Vector) -> Vector:

@@ -30,7 +30,7 @@ class Pipeline(Kernel):
 
     input: Shape  # [batch, *spatial, channels]
     border: Border
-    stages: tuple[Stage, ...]  # The last is a Fold.
+    stages: tuple[Stage, ...]  # The last can write to the output: a Fold or an Interleave.
     output: Shape  # As a block: [kernels, batch, *spatial, channels]
 
     def shapes(self, tile: Shape) -> list[Shape]:
@@ -53,10 +53,11 @@ class Pipeline(Kernel):
     @cached_property
     def tile(self) -> Shape:
         """Small enough for the nearest cache, but large beside the cells that it shares with its neighbours."""
-        tile, held = list(self.output), self.input[CHANNELS] * self.cpu.dtype.itemsize
+        tile, (whole, responses, *_) = list(self.output), self.shapes(self.output)
+        held = self.input[CHANNELS] * self.cpu.dtype.itemsize * min(responses[KERNELS], 2)
         for axis in range(COLUMNS, -len(tile), -1):
             span, step, length, unit = self.spans[axis], self.steps[axis], self.output[axis], 1
-            if reach := self.stages[0].best_reach(axis, span):
+            if reach := self.stages[0].best_reach(axis, span, whole):
                 most = (reach - span) // step + 1
             else:
                 room = ROW_BYTES if axis == COLUMNS and self.output[ROWS] > 1 else _TILE_BYTES

@@ -77,8 +77,8 @@ class Stage:
     def source_shape(self, shape: Shape) -> Shape:
         return tuple(map(Slide.reach, self.slides, shape))
 
-    def best_reach(self, axis: int, span: int) -> int | None:
-        """How many cells of the input a tile should read along an axis, at most, if it matters to this stage."""
+    def best_reach(self, axis: int, span: int, whole: Shape) -> int | None:
+        """The most cells that a tile should read along an axis of the `whole` padded input, if this stage cares."""
         return None
 
     def table(self, bank: np.ndarray, source: Shape) -> Any:
