@@ -140,7 +140,7 @@ def test_loose_pictures_beside_folders():
     assert (source.count, source.labels) == (8, None)
     [note] = source.describe(None)["notes"]
     assert "a/, b/" in note and opened(note.split("'")[1]).count == 28
-    assert sum(decided("d").sizes.values()) == 20 and "and 5 more" in decided("d").notes
+    assert sum(decided("d").sizes.values()) == 20 and "and 4 more" in decided("d").notes
 
 
 def test_results_of_earlier_runs_are_not_pictures_to_read():

@@ -164,7 +164,7 @@ def test_folder_of_mixed_images(tmp_path):
     source = opened(tmp_path)
     assert source.names == [path.stem for path in source.files] == ["f1", "f2", "f10", "f11"]
     assert source.shapes == [(4, 4, 3), (6, 5, 3)]
-    assert [(start, len(x)) for start, x in source.batches(8, "float32")] == [(0, 2), (2, 1), (3, 1)]
+    assert [(start, len(x)) for start, x, _ in source.batches(8, "float32")] == [(0, 2), (2, 1), (3, 1)]
     assert read(tmp_path, resize=3, crop=3).shape == (4, 3, 3, 3)
     assert opened(tmp_path, limit=2).files == source.files[:2]
 

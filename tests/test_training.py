@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 import runner
 from runner.config.training import Augment
-from runner.training.batches import augmented
+from runner.training.augmentation import Augmenter
 from runner.training.schedule import rate_share
 
 NET = {
@@ -221,6 +221,11 @@ def test_schedules():
     assert [rate_share("cosine", step, 4) for step in (0, 2)] == pytest.approx([1, 0.5])
     assert [rate_share("linear", step, 4) for step in range(4)] == [1, 0.75, 0.5, 0.25]
     assert [rate_share("one_cycle", step, 8) for step in (0, 1, 2, 5)] == [0.5, 1, 1, 0.5]
+
+
+def augmented(examples, settings, rng):
+    augmenter = Augmenter(settings, examples.shape[1:-1])
+    return augmenter.move(examples, None, augmenter.draw(len(examples), rng), rng).values
 
 
 def test_augmentation_draws_every_flip_and_shift_and_nothing_else():

@@ -40,6 +40,18 @@ def _read_source(value: Any) -> Any:
     return str(value)  # YAML reads a folder called 2024 as a number.
 
 
+def _read_target(value: Any) -> Any:
+    if isinstance(value, bool | float) or value == "":
+        raise ValueError(f"{brief(value)} is not valid; it should be input, a matrix such as [[0.5]], or a path")
+    return None if value is None else _read_source(value)
+
+
+def _read_ignore(value: Any) -> Any:
+    if value is None or value is False or (isinstance(value, int) and value is not True):
+        return value
+    raise ValueError(f"{brief(value)} is not valid; it should be a whole number, or false to ignore no cell")
+
+
 def _as_json(source: Any) -> Any:
     """An array as nested lists that strict JSON can hold: NaN and the infinities are text."""
     if isinstance(source, np.ndarray):
@@ -80,14 +92,16 @@ _Deviations = Annotated[tuple[_Positive, ...], Field(min_length=1), BeforeValida
 
 class InputSpec(Spec):
     source: Source
+    target: Annotated[Any, BeforeValidator(_read_target), PlainSerializer(_as_json, when_used="json")] = None
     shape: _Shape | None = None
     layout: Annotated[Layout, one_of(Layout)] | None = None
     key: str | None = None  # The array to take from an npz file that holds several.
     header: bool | None = None  # Whether a table's first row names its columns, where that cannot be told.
-    label_column: str | int | None = None
+    label_column: str | int | tuple[str | int, ...] | None = None
     skip_columns: Annotated[tuple[str | int, ...], BeforeValidator(_as_list, str | int | list[str | int])] | None = None
     splits: Annotated[dict[Role, str] | Literal[False], BeforeValidator(_read_splits)] | None = None
     classes: Annotated[tuple[str, ...] | str, BeforeValidator(_as_names)] | None = None
+    ignore: Annotated[Any, BeforeValidator(_read_ignore, int | Literal[False] | None)] = None  # In masks.
     limit: Count | None = None
     batch_size: Count | None = None
     alpha: Annotated[Alpha, one_of(Alpha)] = "white"
@@ -98,6 +112,11 @@ class InputSpec(Spec):
     shift: tuple[int, ...] | None = None
     mean: _Means | None = None
     std: _Deviations | None = None
+    noise: Annotated[Number, Field(ge=0)] = 0.0
+
+    @property
+    def label_columns(self) -> tuple[str | int, ...]:
+        return () if self.label_column is None else tuple(_as_list(self.label_column))
 
     @field_validator("resize", "crop", "shift", mode="before", json_schema_input_type=int | list[int] | None)
     @classmethod

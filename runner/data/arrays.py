@@ -53,10 +53,11 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
         return arrays
 
 
-def map_npy(path: Path) -> np.ndarray:
+def map_npy(path: Path, *, any_type: bool = False) -> np.ndarray:
     with reading(path, "an npy file"), path.open("rb") as file:
         shape, by_column, dtype = _read_header(file, path.stat().st_size)
-        return numeric(np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_column else "C")))
+        array = np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if by_column else "C"))
+        return array if any_type else numeric(array)
 
 
 def pick_array(arrays: dict[str, np.ndarray], key: str | None = None) -> np.ndarray:

@@ -80,6 +80,12 @@ def find_delimiter(lines: Sequence[str]) -> str:
     return max(_DELIMITERS.strip(" ") if is_tabbed else _DELIMITERS, key=share_of_numbers)
 
 
+def with_point(cell: str, delimiter: str) -> str:
+    """A target such as 0,25 is a number where the comma does not divide cells. One such as 1,250 stays as it is."""
+    is_decimal = delimiter == ";" or (delimiter != "," and not _MAYBE_THOUSANDS.fullmatch(cell))
+    return cell.replace(",", ".") if is_decimal and _DECIMAL_COMMA.fullmatch(cell) else cell
+
+
 def is_number(cell: str) -> bool:
     try:
         parse_cell(cell.strip())
@@ -102,11 +108,13 @@ class NumberReader:
     """Reads the cells of one table, and refuses it if its commas could mean two things."""
 
     def __init__(self, delimiter: str) -> None:
+        self.delimiter = delimiter
         self._comma_is_decimal = delimiter == ";"  # Spreadsheets write semicolons where the comma is taken.
         self._first: dict[str, str] = {}  # Where each of "." and "," first stands in a number.
 
     def read(self, row: Row, columns: Sequence[int]) -> list[float]:
-        row.required(columns[-1])
+        if columns:
+            row.required(columns[-1])
         cells = [row.cells[column] for column in columns]
         text = "".join(cells)
         if "," not in text and "_" not in text and ("." in self._first or "." not in text):

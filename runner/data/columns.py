@@ -20,7 +20,7 @@ _TIME_NAME = re.compile(r"(t|time|timestamp|date|datetime|seconds)(\W*(s|ms|sec)
 
 class Columns(NamedTuple):
     values: list[int]
-    label: int | None
+    labels: list[int]
     split: int | None
 
 
@@ -49,6 +49,11 @@ def find_column(
     return found
 
 
+def find_label_columns(header: Sequence[str], width: int, spec: InputSpec | None, usual: Sequence[str]) -> list[int]:
+    found = (find_column(header, width, name, usual) for name in (spec and spec.label_columns) or [None])
+    return list(dict.fromkeys(column for column in found if column is not None))
+
+
 def find_split_column(header: Sequence[str], rows: Sequence[Row]) -> int | None:
     for column, key in enumerate(map(column_key, header)):
         if key == "split" or (key in _SPLIT_NAMES and any(role_of(row.cell(column)) for row in rows)):
@@ -59,25 +64,23 @@ def find_split_column(header: Sequence[str], rows: Sequence[Row]) -> int | None:
 def choose_columns(header: list[str], rows: Sequence[Row], spec: InputSpec | None, notes: Notes) -> Columns:
     """`rows` are the first few, and `header` names every column or is empty. A kernel file has no `spec`."""
     width = len(header) or len(rows[0].cells)
-    label = find_column(header, width, spec.label_column if spec else None, LABEL_NAMES)
-    split = None if label is None else find_split_column(header, rows)
+    labels = find_label_columns(header, width, spec, LABEL_NAMES)
+    split = find_split_column(header, rows) if labels else None
     first = int(bool(header) and column_key(header[0]) in _ROW_NAMES)
-    values = [column for column in range(first, width) if column not in (label, split)]
+    values = [column for column in range(first, width) if column not in (*labels, split)]
     if spec and spec.skip_columns is not None:
         skipped = {find_column(header, width, name, (), "skip_columns") for name in spec.skip_columns}
         values = [column for column in values if column not in skipped]
     elif spec:
         named = values if header else []
-        reasons = {i: _why_not_data(header[i], [row.cell(i) for row in rows], spec, label is not None) for i in named}
+        reasons = {i: _why_not_data(header[i], [row.cell(i) for row in rows], spec, bool(labels)) for i in named}
         values = [column for column in values if not reasons.get(column)]
-        if label is not None and values and _is_spare_counter(values, rows, spec):
+        if labels and values and _is_spare_counter(values, rows, spec):
             reasons[values.pop(0)] = "it numbers the rows"
         for column, reason in reasons.items():
             if reason:
                 notes.pass_over(f"column {brief(header[column]) if header else column + 1}", reason)
-    if not values:
-        raise ConfigError("it has no column of values")
-    return Columns(values, label, split)
+    return Columns(values, labels, split)
 
 
 def _why_not_data(name: str, cells: Sequence[str], spec: InputSpec, is_labelled: bool) -> str | None:
@@ -87,6 +90,8 @@ def _why_not_data(name: str, cells: Sequence[str], spec: InputSpec, is_labelled:
     has_numbers = any(map(is_number, cells))
     if _TIME_NAME.fullmatch(name) and (not has_numbers or (spatial_axes(spec.layout) == "w" and _rises(cells))):
         return "not data; input.skip_columns chooses the columns to leave out"
+    if not has_numbers and all(len(words := cell.split()) > 3 and all(map(is_number, words)) for cell in cells):
+        raise ConfigError(f"column {brief(name)} holds many numbers in each cell; give each number a column of its own")
     if not has_numbers and len(cells) > 1 and not all(map(is_spoilt_number, cells)):
         return "text" if is_labelled else "text; if it holds labels, name it in input.label_column"
     return None

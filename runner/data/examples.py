@@ -23,10 +23,19 @@ class Examples:
     shape: ExampleShape
     slow = False  # Whether each example costs enough to be worth a thread of its own, and keeping.
     is_scaled = False  # Whether black reads as 0 and white as 1.
+    is_indexed = False  # Whether `samples` are places in a palette.
     stored_dtype: np.dtype | None = None  # Of an array source.
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """A new array [len(indices), ..., C]. The examples at `indices` have one shape."""
+        raise NotImplementedError
+
+    def read_unscaled(self, index: int, dtype: np.dtype) -> tuple[np.ndarray, float]:
+        """An example and the value of its white: what `read` gives, but in whichever type is cheapest to get."""
+        return self.read(np.array([index]), dtype)[0], 1
+
+    def samples(self, index: int) -> np.ndarray:
+        """The numbers that are stored for an example, [..., C]."""
         raise NotImplementedError
 
     def runs(self, indices: Sequence[int]) -> list[Run]:
@@ -76,6 +85,12 @@ class ArrayExamples(Examples):
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
         return scaled(self._view()[indices], self._white, dtype)
 
+    def samples(self, index: int) -> np.ndarray:
+        return np.asarray(self._view()[index])
+
+    def unscaled(self) -> "ArrayExamples":
+        return ArrayExamples(self._view)
+
     def contents(self, index: int) -> bytes:
         return bytes(self._view()[index].tobytes())
 
@@ -102,3 +117,6 @@ class RandomExamples(Examples):
             wanted = blocks == block
             values[wanted] = generator.standard_normal((self._per_block, *self.shape), np.float32)[places[wanted]]
         return values
+
+    def contents(self, index: int) -> bytes:
+        return self.read(np.array([index]), np.dtype(np.float32)).tobytes()

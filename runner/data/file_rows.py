@@ -3,28 +3,31 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runner.config.input import InputSpec
-from runner.data.cells import Row, last_lines, split_rows
-from runner.data.columns import LABEL_NAMES, column_key, find_column, find_split_column, is_id_name
+from runner.data.cells import Row, is_number, last_lines, split_rows, with_point
+from runner.data.columns import LABEL_NAMES, column_key, find_label_columns, find_split_column, is_id_name
 from runner.data.folders import is_picture
+from runner.data.targets import Hints
 from runner.errors import ConfigError, brief
 
 _LABEL_NAMES = (*LABEL_NAMES, "classname", "classid", "category")
 _FILE_NAME = re.compile(r"(file|image|img)?(name|path)?")
+_MARKS = {"0", "0.0", "1", "1.0"}
 _CAPTION_NAMES = ("text", "caption", "prompt", "description")
 
 
 class Entry(NamedTuple):
     line: int
     file: PurePosixPath
-    label: str | None
+    label: str | tuple[str, ...] | None  # A tuple if the table has several columns of targets.
     split: str
+    columns: Sequence[str]  # Their names.
 
 
 def read_entries(
-    lines: Sequence[str], spec: InputSpec, find: Callable[[PurePosixPath], list[Path]] | None
+    lines: Sequence[str], spec: InputSpec, hints: Hints, find: Callable[[PurePosixPath], list[Path]] | None
 ) -> list[Entry]:
     """Nothing unless a column names files. A table whose first file `find` lacks may be one of numbers."""
     sample = last_lines(lines)
@@ -53,9 +56,19 @@ def read_entries(
         return []
     body = [first, *rows]
     split = find_split_column(header, body)
-    labels = _labels(header, body, {column, split}, spec)
+    columns = _label_columns(header, body, {column, split}, spec, hints)
+    names = [header[i] for i in columns] if header else []
+    labels: list[Any] = [tuple(with_point(row.cell(i), delimiter) for i in columns) for row in body]
+    if len(columns) > 1 and hints.loss in ("auto", "cross_entropy") and names and all(map(_is_one_hot, labels)):
+        labels, names = [(names[list(map(float, label)).index(1)],) for label in labels], []  # A column for each class.
     return [
-        Entry(row.line, _as_path(row.required(column)), label, "" if split is None else row.required(split).casefold())
+        Entry(
+            row.line,
+            _as_path(row.required(column)),
+            None if not any(label) else label if len(label) > 1 else label[0],
+            "" if split is None else row.required(split).casefold(),
+            names,
+        )
         for row, label in zip(body, labels, strict=True)
     ]
 
@@ -66,24 +79,29 @@ def _regularity(lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:
     return divides and delimiter != " ", divides
 
 
-def _labels(header: list[str], body: list[Row], taken: set[int | None], spec: InputSpec) -> Sequence[str | None]:
+def _label_columns(
+    header: list[str], body: list[Row], taken: set[int | None], spec: InputSpec, hints: Hints
+) -> list[int]:
     width = max(len(header), *(len(row.cells) for row in body))
     if header and (long := next((row for row in body if len(row.cells) > len(header)), None)):
         raise ConfigError(f"row {long.line} has {len(long.cells)} columns, but the header has {len(header)}")
-    label = find_column(header, width, spec.label_column, _LABEL_NAMES)
+    if labels := find_label_columns(header, width, spec, _LABEL_NAMES):
+        return labels
     taken = taken | {i for i, name in enumerate(header) if is_id_name(name) or column_key(name) in _CAPTION_NAMES}
     others = [i for i in range(width) if i not in taken]
-    if label is None and others and (len(others) == 1 or not header):
-        label = others[0]
-    if label is not None or not others:
-        return [None if label is None else row.cell(label) for row in body]
-    marked = [[i for i in others if row.cell(i) not in ("0", "0.0")] for row in body]
-    if all(len(ones) == 1 and row.cell(ones[0]) in ("1", "1.0") for row, ones in zip(body, marked, strict=True)):
-        return [header[ones[0]] for ones in marked]  # A column for each class.
+    if len(others) < 2 or not header:
+        return others[:1]
+    cells = {row.cell(i) for row in body for i in others} - {""}
+    if cells <= _MARKS or (hints.wants_values and all(map(is_number, cells))):
+        return others
     raise ConfigError(
         f"it names pictures, but which of {brief([header[i] for i in others])} holds the labels is not clear; "
-        "name it in input.label_column"
+        "name it in input.label_column, or list several there"
     )
+
+
+def _is_one_hot(cells: Sequence[str]) -> bool:
+    return set(cells) <= _MARKS and sum(map(float, cells)) == 1
 
 
 def _as_path(cell: str) -> PurePosixPath:

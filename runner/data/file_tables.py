@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from runner.data.dataset import Dataset
 from runner.data.file_rows import Entry, read_entries
 from runner.data.folders import Folder, is_picture, pictures_matching
 from runner.data.guards import reading
-from runner.data.labels import Classes, has_labels, number_labels
+from runner.data.labels import has_labels
 from runner.data.notes import Notes
 from runner.data.picture_sets import Listing, labelled_pictures, plain_pictures
+from runner.data.row_targets import row_targets
 from runner.data.splits import choose_splits, role_of
 from runner.data.tables import TABLE_SUFFIXES
+from runner.data.targets import Hints
 from runner.errors import ConfigError, brief
 
 _LABELS_FILE = re.compile("label|class|metadata|annotation", re.IGNORECASE)
@@ -28,19 +31,17 @@ _SEARCHED_DEPTH = 3
 _TABLE_BYTES_PER_PICTURE = 2**16  # A larger table in a folder of pictures is about something else.
 
 
-def listed_pictures(
-    path: Path, lines: Sequence[str], spec: InputSpec, classes: Classes, notes: Notes
-) -> Dataset | None:
+def listed_pictures(path: Path, lines: Sequence[str], spec: InputSpec, hints: Hints, notes: Notes) -> Dataset | None:
     """The pictures that a table names. None if it is a table of numbers."""
     finder = _Finder(path)
-    if not (entries := read_entries(lines, spec, finder.candidates)):
+    if not (entries := read_entries(lines, spec, hints, finder.candidates)):
         return None
     listings: dict[str, Listing] = {}
     seen: dict[Path, Entry] = {}
     for entry in entries:
         picture = finder.find(entry)
         if (first := seen.setdefault(picture, entry)) is entry:
-            listing = listings.setdefault(entry.split, Listing(entry.split or "all", {}, path))
+            listing = listings.setdefault(entry.split, Listing(entry.split or "all", {}, path, entry.columns))
             listing.labels[picture] = entry.label or ""
         elif (first.label, first.split) == (entry.label, entry.split):
             notes.pass_over(f"row {entry.line}", "the same picture as an earlier row")
@@ -50,7 +51,7 @@ def listed_pictures(
         for picture in Folder(folder).pictures:
             if picture not in seen:
                 notes.pass_over(picture.name, f"not in {path.name}")
-    labelled = [name for name, listing in listings.items() if has_labels(np.array(list(listing.labels.values())))]
+    labelled = [name for name, listing in listings.items() if _has_labels(listing.labels)]
     if not labelled:
         dataset = plain_pictures(list(seen), spec, notes)
         return replace(dataset, files=[*dataset.files, path])
@@ -58,34 +59,43 @@ def listed_pictures(
         raise ConfigError(f"the label in row {blank.line} is empty")
     sizes = {name: len(listing.labels) if name in labelled else None for name, listing in listings.items()}
     chosen = choose_splits(sizes, spec, notes)
-    return labelled_pictures({role: listings[name] for role, name in chosen.items()}, spec, classes, notes)
+    return labelled_pictures({role: listings[name] for role, name in chosen.items()}, spec, hints, notes)
 
 
 def find_labels(
-    folder: Folder, split: Folder | None, spec: InputSpec, notes: Notes, *, in_any_table: bool
+    folder: Folder, split: Folder | None, spec: InputSpec, hints: Hints, notes: Notes, *, in_any_table: bool
 ) -> Listing | None:
     """Labels for the folder's loose pictures, from a table in or above it that lists them all."""
     for table in _tables_near(folder, split):
         if in_any_table or _LABELS_FILE.search(table.stem):
             with suppress(ConfigError), reading(table, "a table"):  # Any kind of table may lie beside pictures.
-                labels = _labels_in(table, folder.pictures, split, spec)
+                labels, columns = _labels_in(table, folder.pictures, split, spec, hints)
                 if labels and (missing := next((path for path in folder.pictures if path not in labels), None)):
                     notes.pass_over(table.name, f"it has no single label for {missing.name}; it can be the source")
-                elif has_labels(column := np.array(list(labels.values()))):
-                    number_labels([column], None)  # Refuses scores, say.
-                    return Listing(f"{folder.shown or 'all'}, labelled by {table.name}", labels, table)
+                elif _has_labels(labels):
+                    [targets] = row_targets([np.array(list(labels.values()))], Hints(loss=hints.loss))
+                    if in_any_table or targets.kind != "numbers":  # They may be scores that a model gave.
+                        return Listing(f"{folder.shown or 'all'}, labelled by {table.name}", labels, table, columns)
     return None
 
 
-def _labels_in(table: Path, pictures: Sequence[Path], split: Folder | None, spec: InputSpec) -> dict[Path, str]:
-    """Of the pictures that the table gives one label."""
-    by_name: dict[str, set[str]] = {}
+def _has_labels(labels: dict[Path, Any]) -> bool:
+    return any(has_labels(np.array(label)) for label in labels.values())
+
+
+def _labels_in(
+    table: Path, pictures: Sequence[Path], split: Folder | None, spec: InputSpec, hints: Hints
+) -> tuple[dict[Path, Any], Sequence[str]]:
+    """Of the pictures that the table gives one label, and the names of its columns of labels."""
+    by_name: dict[str, set[Any]] = {}
+    columns: Sequence[str] = ()
     if table.stat().st_size <= _TABLE_BYTES_PER_PICTURE * len(pictures):
-        for entry in read_entries(read_lines(table), spec, None):
+        for entry in read_entries(read_lines(table), spec, hints, None):
+            columns = entry.columns
             if entry.label and not (split and entry.split and role_of(entry.split) != role_of(split.name)):
                 by_name.setdefault(entry.file.name, set()).add(entry.label)
     found = {path: by_name.get(path.name) or by_name.get(path.stem, set()) for path in pictures}
-    return {path: min(labels) for path, labels in found.items() if len(labels) == 1}
+    return {path: min(labels) for path, labels in found.items() if len(labels) == 1}, columns
 
 
 def _tables_near(folder: Folder, split: Folder | None) -> Iterator[Path]:

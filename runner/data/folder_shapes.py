@@ -4,9 +4,10 @@ from collections import Counter
 
 from runner.data.folders import Folder
 from runner.data.labels import name_key
-from runner.data.notes import Notes, some_of
+from runner.data.notes import Notes
 from runner.data.splits import guess_splits, plain_role_of, role_of, splits_setting
 from runner.errors import ConfigError
+from runner.phrases import some
 
 _NO_CLASS_NAMES = ("images", "image", "imgs", "img", "data", "unknown", "unlabelled", "unlabeled")
 _WRAPPER_RATIO = 4
@@ -70,7 +71,7 @@ def require_distinct_contents(classes: list[Folder]) -> None:
         if count > 1 and 2 * count > len(classes):
             alike = [name for name in contents if contents[name] == shared]
             raise ConfigError(
-                f"{some_of(alike)} each hold the folders {some_of(sorted(shared))}; "
+                f"{some(alike)} each hold the folders {some(sorted(shared))}; "
                 "either level may be the classes: "
                 f"for the inner ones, name the splits as in {splits_setting(guess_splits(alike))}, or make one folder "
                 "the source; for the outer ones, set input.splits=false"

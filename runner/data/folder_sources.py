@@ -20,11 +20,13 @@ from runner.data.folder_shapes import (
     subfolder_keys,
 )
 from runner.data.folders import Folder
-from runner.data.labels import Classes, name_key
-from runner.data.notes import Notes, some_of
+from runner.data.labels import name_key
+from runner.data.notes import Notes
 from runner.data.picture_sets import Listing, labelled_pictures, plain_pictures
 from runner.data.splits import choose_splits, plain_role_of, role_of
+from runner.data.targets import Hints
 from runner.errors import ConfigError
+from runner.phrases import some
 
 _ALSO_CLASSES = ("train", "valid")  # Beside bus and car, or beside invalid.
 _MOST_STRAYS = 5
@@ -33,12 +35,12 @@ _MOST_STRAYS = 5
 @dataclass
 class FolderReader:
     spec: InputSpec
-    classes: Classes
+    hints: Hints
     notes: Notes
     wants_labels: bool  # Then class folders win over any number of loose pictures beside them.
 
     def read(self, root: Folder) -> Dataset:
-        named = [*(self.classes or ()), *(name.removesuffix("/") for name in (self.spec.splits or {}).values())]
+        named = [*(self.hints.classes or ()), *(name.removesuffix("/") for name in (self.spec.splits or {}).values())]
         folder = self._unwrap(root, set(map(name_key, named)), self.wants_labels)
         is_sorted = not self._is_loose(folder, self.wants_labels)
         if self.spec.splits or (is_sorted and self.spec.splits is None and has_splits(folder)):
@@ -46,7 +48,7 @@ class FolderReader:
         if is_sorted and self.spec.splits is None and classes_have_splits(folder):
             return self._choose(folder, self._splits_in_classes(folder))
         if listing := self._listing(folder, self.wants_labels):
-            return labelled_pictures({"train": listing}, self.spec, self.classes, self.notes)
+            return labelled_pictures({"train": listing}, self.spec, self.hints, self.notes)
         if not folder.pictures:
             raise ConfigError("; ".join(["it holds no images, IDX files or class folders", *self.notes.lines()]))
         for subfolder in folder.subfolders:
@@ -83,13 +85,13 @@ class FolderReader:
         """The labelled pictures of each subfolder that may be a split, by its name."""
         self._pass_over_strays(folder)
         given = {name.removesuffix("/").casefold() for name in (self.spec.splits or {}).values()}
-        splits, known = {}, set(map(name_key, self.classes or ()))
+        splits, known = {}, set(map(name_key, self.hints.classes or ()))
         for each in sorted(folder.subfolders, key=lambda each: role_of(each.name) != "train"):
             inner = self._unwrap(each, known, wants_labels=True)
             is_named = each.name.casefold() in given or role_of(each.name)
             if is_named or not known.isdisjoint(subfolder_keys(inner)):
                 splits[f"{each.name}/"] = listing = self._listing(inner, True, known, each)
-                known |= set(map(name_key, set(listing.labels.values()))) if listing else set()
+                known |= set(map(name_key, set(map(str, listing.labels.values())))) if listing else set()
             else:
                 self.notes.pass_over(each.shown, "not a split; input.splits chooses them")
         return splits
@@ -110,20 +112,20 @@ class FolderReader:
         labelled = {name: listing for name, listing in splits.items() if listing}
         if splits and not labelled:
             raise ConfigError(
-                f"no class folders or table of labels were found for {some_of(list(splits))}; sort the pictures into a "
+                f"no class folders or table of labels were found for {some(list(splits))}; sort the pictures into a "
                 f"folder for each class, or run without labels on {folder.path / list(splits)[-1]}; {AS_CLASSES}"
             )
         sizes = {name: len(listing.labels) if listing else None for name, listing in splits.items()}
         chosen = choose_splits(sizes, self.spec, self.notes)
         listings = {role: labelled[name] for role, name in chosen.items()}
-        return labelled_pictures(listings, self.spec, self.classes, self.notes)
+        return labelled_pictures(listings, self.spec, self.hints, self.notes)
 
     def _listing(
         self, folder: Folder, wants_labels: bool, known: Collection[str] = (), split: Folder | None = None
     ) -> Listing | None:
         """The pictures with their labels, from class folders or else a table. None if there are no labels."""
         if self._is_loose(folder, wants_labels) and subfolder_keys(folder).isdisjoint(known):
-            return find_labels(folder, split, self.spec, self.notes, in_any_table=wants_labels)
+            return find_labels(folder, split, self.spec, self.hints, self.notes, in_any_table=wants_labels)
         self._pass_over_strays(folder)
         classes = self._class_folders(folder, may_be_splits=split is None)
         labels = {path: each.name for each in classes for path in each.pictures_below(self.notes)}
@@ -132,7 +134,7 @@ class FolderReader:
     def _class_folders(self, folder: Folder, *, may_be_splits: bool) -> list[Folder]:
         classes, keys = [], subfolder_keys(folder)
         for each in folder.subfolders:
-            if self.spec.splits is False or each.name in (self.classes or ()):
+            if self.spec.splits is False or each.name in (self.hints.classes or ()):
                 classes.append(each)
             elif len(subfolder_keys(each) & keys) > 1:
                 require_copy(each, folder)
@@ -143,7 +145,7 @@ class FolderReader:
                 self.notes.pass_over(each.shown, f"a split without labels; {AS_CLASSES}")
             else:
                 classes.append(each)
-        are_listed = all(each.name in (self.classes or ()) for each in classes)
+        are_listed = all(each.name in (self.hints.classes or ()) for each in classes)
         if may_be_splits and self.spec.splits is None and not are_listed:
             require_distinct_contents(classes)
             if spatial_axes(self.spec.layout) != "dhw":  # There, a class may well hold a folder for each scan.

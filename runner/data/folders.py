@@ -18,6 +18,7 @@ _WORKING_SUFFIXES = (".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".hdr", ".n
 _SYSTEM_FILES = ("._", "__MACOSX", "__pycache__", "@eaDir")  # Never the user's own pictures.
 _THUMBNAILS = re.compile(r"[\W_]*(thumbs|thumbnails?|previews?)([\W_]*\d+(x\d+|px)?)?[\W_]*", re.IGNORECASE)
 _ANNOTATIONS = ("masks", "labels", "annotations")
+_ANNOTATED = "annotations of the pictures in images/"
 
 
 def natural_order(name: object) -> tuple[list[str | int], str]:
@@ -63,10 +64,11 @@ class Folder:
         """Those that hold pictures at some depth, and are not clutter."""
         return [child for child in self.children if child not in self._clutter and child._has_pictures]
 
-    def walk(self) -> Iterator["Folder"]:
+    def walk(self, *, with_annotations: bool = False) -> Iterator["Folder"]:
         yield self
-        for subfolder in self.subfolders:
-            yield from subfolder.walk()
+        annotations = [child for child, why in self._clutter.items() if with_annotations and why == _ANNOTATED]
+        for subfolder in self.subfolders + annotations:
+            yield from subfolder.walk(with_annotations=with_annotations)
 
     def pictures_below(self, notes: Notes) -> list[Path]:
         """At any depth, in natural order."""
@@ -76,10 +78,11 @@ class Folder:
         pictures = [path for folder in folders for path in folder.pictures]
         return sorted(pictures, key=natural_order) if self.subfolders else pictures
 
-    def note_clutter(self, notes: Notes) -> None:
+    def note_clutter(self, notes: Notes, *, with_annotations: bool = True) -> None:
         _pictures_among(self.files, notes, self.shown)
         for child, reason in self._clutter.items():
-            notes.pass_over(child.shown, reason)
+            if with_annotations or reason != _ANNOTATED:
+                notes.pass_over(child.shown, reason)
         for child in self.children:
             if child.is_followed and not child._has_pictures:
                 child.note_clutter(notes)
@@ -120,7 +123,7 @@ class Folder:
                 if _THUMBNAILS.fullmatch(child.name) and child._has_pictures:
                     clutter[child] = "thumbnails; if this is a class, list it with the others in input.classes"
                 elif child.name.lower() in _ANNOTATIONS and "images" in names and child._has_pictures:
-                    clutter[child] = "annotations of the pictures in images/"
+                    clutter[child] = _ANNOTATED
         return clutter
 
 

@@ -15,10 +15,10 @@ from runner.config.input import InputSpec, spatial_axes
 from runner.data.arrays import numeric
 from runner.data.dataset import Dataset, Part
 from runner.data.guards import naming, reading
-from runner.data.labels import Classes
 from runner.data.layout import as_listed_examples
 from runner.data.notes import Notes
 from runner.data.splits import Group, choose_splits, labelled_dataset
+from runner.data.targets import Hints, Targets
 from runner.errors import ConfigError
 from runner.memory import require_memory
 
@@ -38,7 +38,7 @@ def find_idx_files(paths: Iterable[Path]) -> IdxFiles:
     return found
 
 
-def idx_dataset(files: IdxFiles, spec: InputSpec, classes: Classes, notes: Notes) -> Dataset:
+def idx_dataset(files: IdxFiles, spec: InputSpec, hints: Hints, notes: Notes) -> Dataset:
     splits = [split for split, content in files if content == "images"]
     labelled = [split for split in splits if (split, "labels") in files]
     for (split, content), path in files.items():
@@ -48,19 +48,20 @@ def idx_dataset(files: IdxFiles, spec: InputSpec, classes: Classes, notes: Notes
     # The layouts of images say nothing here, as the format has its own order of axes.
     layout = None if spatial_axes(spec.layout) == "hw" else spec.layout
 
-    def part(split: str, labels: np.ndarray) -> Part:
+    def part(split: str, targets: Targets | None) -> Part:
         with reading(files[split, "images"], "an IDX file"):
             examples = as_listed_examples(_read_idx(files[split, "images"]), layout, None)
         with naming(files[split, "labels"]):
-            return Part.of_arrays(examples, labels)
+            return Part.of_arrays(lambda: examples, targets)
 
     def group(split: str) -> Group:
         with reading(files[split, "labels"], "an IDX file"):
-            return Group(files[split, "images"].name, _read_idx(files[split, "labels"]), partial(part, split))
+            labels = _read_idx(files[split, "labels"])
+        return Group(files[split, "images"].name, len(labels), labels, partial(part, split))
 
     sizes = {split: files[split, "images"].stat().st_size if split in labelled else None for split in splits}
     chosen = choose_splits(sizes, spec, notes)
-    dataset = labelled_dataset({role: group(split) for role, split in chosen.items()}, classes)
+    dataset = labelled_dataset({role: group(split) for role, split in chosen.items()}, hints, notes)
     return replace(dataset, files=sorted(path for (split, _), path in files.items() if split in chosen.values()))
 
 

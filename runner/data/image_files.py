@@ -11,10 +11,11 @@ import numpy as np
 from runner.config.input import InputSpec, spatial_axes
 from runner.data.examples import Examples, ExampleShape, Run
 from runner.data.images import Picture, read_pictures
-from runner.data.notes import Notes, some_of
+from runner.data.notes import Notes
 from runner.data.transforms import is_normalised_as_rgb, to_gray
 from runner.errors import ConfigError, dims
 from runner.memory import require_memory
+from runner.phrases import some
 
 _STEM_BYTES = 200  # File systems allow 255, and outputs add to the stem.
 _SAMPLED_BYTES = 4096
@@ -32,15 +33,28 @@ class ImageExamples(Examples):
         self.stacks = _volumes(pictures) if self._are_volumes else [[picture] for picture in pictures]
         self.count = len(self.stacks)
         self.is_scaled = all(picture.is_scaled for picture in pictures)
+        # An optimiser gives each file a palette of its own, and then only the colours mean anything.
+        palettes = {picture.palette or b"" for picture in pictures}
+        self.is_indexed = b"" not in palettes and all(map(max(palettes, key=len).startswith, palettes))
         self._names = _unique_names(list(map(_place, self.stacks)))
         for remark in dict.fromkeys(remark for picture in pictures for remark in picture.remarks):
             files = dict.fromkeys(picture.path.name for picture in pictures if remark in picture.remarks)
-            notes.add(f"{some_of(list(files))}: {remark}")
+            notes.add(f"{some(list(files))}: {remark}")
 
     def read(self, indices: np.ndarray, dtype: np.dtype) -> np.ndarray:
         images = [self._decode(picture, dtype) for index in indices for picture in self.stacks[index]]
         values = images[0][None] if len(images) == 1 else np.stack(images)
         return values.reshape(len(indices), *self._shape(indices[0]))
+
+    def read_unscaled(self, index: int, dtype: np.dtype) -> tuple[np.ndarray, float]:
+        first = self.stacks[index][0]
+        if self._are_volumes or not first.is_bytes or first.shape[2] != self._channels:
+            return super().read_unscaled(index, dtype)
+        return self.samples(index), 255
+
+    def samples(self, index: int) -> np.ndarray:
+        slices = [_checked(picture, picture.samples(as_indices=self.is_indexed)) for picture in self.stacks[index]]
+        return np.stack(slices) if self._are_volumes else slices[0]
 
     def runs(self, indices: Sequence[int]) -> list[Run]:
         return [(shape, len(list(run))) for shape, run in itertools.groupby(map(self._shape, indices))]
@@ -76,12 +90,16 @@ class ImageExamples(Examples):
         return (*[len(stack)] * self._are_volumes, *stack[0].shape[:2], self._channels)
 
     def _decode(self, picture: Picture, dtype: np.dtype) -> np.ndarray:
-        values = picture.decode(dtype, self._spec, gray=self._channels == 1)
-        if values.shape[:2] != picture.shape[:2]:
-            raise ConfigError(f"{picture.path}: the image changed while it was being read")
+        values = _checked(picture, picture.decode(dtype, self._spec, gray=self._channels == 1))
         if values.shape[2] == self._channels:
             return values
         return to_gray(values) if self._channels == 1 else values.repeat(self._channels, axis=2)
+
+
+def _checked(picture: Picture, values: np.ndarray) -> np.ndarray:
+    if values.shape[:2] != picture.shape[:2]:
+        raise ConfigError(f"{picture.path}: the image changed while it was being read")
+    return values
 
 
 def _common_channels(pictures: Sequence[Picture], spec: InputSpec) -> int:

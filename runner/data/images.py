@@ -48,7 +48,9 @@ class Picture:
     volume: int = 0  # Which of the file's volumes it is a slice of.
     shares_file: bool = False
     is_scaled: bool = True  # Floats and wide integers have no agreed white, and keep their values.
+    is_bytes: bool = False  # Whether its `samples` are all there is to it, with white at 255.
     remarks: tuple[str, ...] = ()
+    palette: bytes | None = None  # The colours that its cells choose from.
 
     def decode(self, dtype: np.dtype, spec: InputSpec, *, gray: bool = False) -> np.ndarray:
         """[H, W, C] in [0, 1]. With `gray` a JPEG gives only its luma, which it stores apart from the colour."""
@@ -63,6 +65,19 @@ class Picture:
                     image.draft("L", None)
                 return upright(_decode_plain(self.path, image, dtype, spec.alpha), self.orientation)
 
+    def samples(self, *, as_indices: bool = False) -> np.ndarray:
+        """[H, W, C] as stored, without alpha. A palette's colours are looked up, unless `as_indices`."""
+        with reading(self.path, "an image"):
+            if self.pages:
+                from runner.data.tiff import page_samples
+
+                planes = [page_samples(self.path, page) for page in self.pages]
+                return upright(np.concatenate(planes, axis=2), self.orientation)
+            with _open(self.path) as image:
+                is_plain = image.mode in ("L", "RGB", "I", "I;16") or (as_indices and image.mode == "P")
+                plain = image if is_plain else image.convert("L" if image.mode in GRAY_MODES else "RGB")
+                return upright(np.atleast_3d(np.asarray(plain)), self.orientation)
+
 
 def read_pictures(path: Path, spec: InputSpec) -> list[Picture]:
     """What the file holds, whatever its name says: one picture, or the pages of a TIFF."""
@@ -76,7 +91,10 @@ def read_pictures(path: Path, spec: InputSpec) -> list[Picture]:
                 raise ConfigError("it is an animation; save its frames as separate images")
             gray = image.mode in GRAY_MODES or _raw_mode(image) == "LA;16B"
             channels = (1 if gray else 3) + (spec.alpha == "keep" and image.has_transparency_data)
-            return [_picture(path, (image.height, image.width, channels), _orientation(image))]
+            palette = bytes(image.palette.palette) if image.mode == "P" and image.palette else None
+            is_bytes = image.format in ("JPEG", "PNG") and image.mode in ("L", "RGB") and ";" not in _raw_mode(image)
+            details = {"palette": palette, "is_bytes": is_bytes and not image.has_transparency_data}
+            return [_picture(path, (image.height, image.width, channels), _orientation(image), **details)]
 
 
 def _picture(path: Path, stored: ExampleShape, orientation: Any, **details: Any) -> Picture:

@@ -44,10 +44,9 @@ def has_labels(labels: np.ndarray) -> bool:
 
 
 def number_labels(
-    splits: Sequence[np.ndarray], given: Classes, *, are_names: bool = False
+    columns: Sequence[np.ndarray], given: Classes, *, are_names: bool = False
 ) -> tuple[list[np.ndarray], Classes]:
     """Each split's class numbers, and the classes' names. Labels that are numbers keep their values."""
-    columns = list(map(_as_column, splits))
     if not are_names and (numbers := _as_numbers(columns)):
         numbers = list(map(_class_numbers, numbers))
         if given and (highest := max(split.max(initial=0) for split in numbers)) >= len(given):
@@ -71,7 +70,8 @@ def _class_numbers(labels: np.ndarray) -> np.ndarray:
     if wrong.any():
         raise ConfigError(
             f"label {labels[wrong][0]:g} of example {wrong.argmax() + 1} is not a class; "
-            f"labels are names, or whole numbers from 0 to {limits.CLASSES - 1:,}"
+            f"labels are names, or whole numbers from 0 to {limits.CLASSES - 1:,}; "
+            "for numbers to predict, set train.loss=mse"
         )
     return labels.astype(np.int32)
 
@@ -118,14 +118,3 @@ def _merge_spellings(splits: Sequence[set[str]], given: set[str]) -> dict[str, s
 def _tidy(name: str) -> str:
     """Names that look the same are the same: macOS spells accents in two parts, and web pages have their own space."""
     return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def _as_column(labels: np.ndarray) -> np.ndarray:
-    """One label for each example."""
-    if labels.dtype.kind not in "biufUS":
-        raise ConfigError(f"its labels are {labels.dtype} values, not numbers or names")
-    if labels.ndim == 1 or labels.shape[1:] == (1,):
-        return labels.reshape(-1)
-    if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        return labels.argmax(axis=1)
-    raise ConfigError(f"its labels have shape {list(labels.shape)}; give one for each example, or one-hot rows")

@@ -10,11 +10,12 @@ import numpy as np
 
 from runner.config.input import InputSpec
 from runner.data import ASSETS
-from runner.data.dataset import Dataset, Part
+from runner.data.dataset import Dataset, Part, Unread
 from runner.data.examples import ArrayExamples
 from runner.data.guards import reading
 from runner.data.idx import find_idx_files, idx_dataset
 from runner.data.notes import Notes
+from runner.data.targets import Hints, Targets
 from runner.errors import ConfigError
 from runner.machine import cache_folder
 
@@ -25,12 +26,16 @@ def digits() -> Dataset:
     """Each of the 8x8 cells counts the inked pixels of a 4x4 block, so 16 is full."""
     rows = np.loadtxt(ASSETS / "digits.csv.gz", np.uint8, delimiter=",")
     images = rows[:, :-1].reshape(-1, 8, 8, 1)
-    whole = Part.whole(ArrayExamples(lambda: images, white=16), rows[:, -1].astype(np.int32))
-    return Dataset(whole, classes=_DIGITS).with_held_out()
+    whole = Part.whole(ArrayExamples(lambda: images, white=16), _ten_classes(rows[:, -1]))
+    return Dataset(whole).named(_DIGITS).with_held_out()
+
+
+def _ten_classes(labels: np.ndarray) -> Targets:
+    return Targets.of_rows("classes", labels.astype(np.int32), classes=10)
 
 
 def _read_idx_files(paths: Sequence[Path]) -> Dataset:
-    return idx_dataset(find_idx_files(paths), InputSpec(source=paths[0].parent), None, Notes())
+    return idx_dataset(find_idx_files(paths), InputSpec(source=paths[0].parent), Hints(), Notes())
 
 
 def _read_cifar(paths: Sequence[Path]) -> Dataset:
@@ -41,10 +46,10 @@ def _read_cifar(paths: Sequence[Path]) -> Dataset:
             wanted = (member for member in archive if Path(member.name).name.startswith(prefix))
             batches = {member.name: file.read() for member in wanted if (file := archive.extractfile(member))}
         records = np.frombuffer(b"".join(batches[name] for name in sorted(batches)), np.uint8).reshape(-1, 3073)
-        images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        return replace(Part.of_arrays(np.ascontiguousarray(images), records[:, 0].astype(np.int32)), origin=prefix)
+        images = np.ascontiguousarray(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+        return replace(Part.of_arrays(lambda: images, _ten_classes(records[:, 0])), origin=prefix)
 
-    return Dataset(read("test_batch"), training=lambda: read("data_batch"))
+    return Dataset(read("test_batch"), training=Unread(50_000, "data_batch", lambda: read("data_batch")))
 
 
 class Download(NamedTuple):
@@ -91,7 +96,7 @@ def downloaded(name: str) -> Dataset:
     download = DOWNLOADS[name]
     folder = cache_folder("datasets") / name
     dataset = download.read([_fetch(download, file, folder) for file in download.sha256])
-    return replace(dataset, files=(), classes=download.classes)
+    return replace(dataset, files=()).named(download.classes)
 
 
 def _fetch(download: Download, file: str, folder: Path) -> Path:

@@ -1,8 +1,6 @@
 """What reading a source passed over, for the user to see."""
 
-from collections.abc import Sequence
-
-_NAMES_SHOWN = 3
+from runner.phrases import some
 
 
 class Notes:
@@ -19,9 +17,4 @@ class Notes:
         self._remarks.append(remark)
 
     def lines(self) -> list[str]:
-        return [f"passed over {some_of(list(names))}: {why}" for why, names in self._passed.items()] + self._remarks
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+        return [f"passed over {some(list(names))}: {why}" for why, names in self._passed.items()] + self._remarks

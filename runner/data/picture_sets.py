@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from runner.config.input import InputSpec, Role, spatial_axes
 from runner.data.dataset import Dataset, Part
 from runner.data.folders import UNREAD_SUFFIXES
-from runner.data.labels import Classes
 from runner.data.notes import Notes
 from runner.data.splits import Group, labelled_dataset
+from runner.data.targets import Hints
 from runner.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,23 +22,24 @@ if TYPE_CHECKING:
 
 class Listing(NamedTuple):
     origin: str
-    labels: dict[Path, str]
+    labels: dict[Path, Any]  # A text, or a tuple of them for several columns.
     table: Path | None = None  # Where the labels are from, if not from the names of folders.
+    columns: Sequence[str] = ()
 
 
 def plain_pictures(paths: Sequence[Path], spec: InputSpec, notes: Notes) -> Dataset:
-    if spatial_axes(spec.layout) != "dhw":  # A volume may take many files.
+    if spatial_axes(spec.layout) != "dhw" and spec.target is None:  # Volumes and pairs need all the files.
         paths = paths[: spec.limit]
-    examples = _examples(paths, spec, notes, "convert it, or choose the others with a glob like '*.jpg'")
+    examples = picture_examples(paths, spec, notes, "convert it, or choose the others with a glob like '*.jpg'")
     return Dataset(Part.whole(examples), paths)
 
 
-def labelled_pictures(listings: Mapping[Role, Listing], spec: InputSpec, classes: Classes, notes: Notes) -> Dataset:
+def labelled_pictures(listings: Mapping[Role, Listing], spec: InputSpec, hints: Hints, notes: Notes) -> Dataset:
     """All the splits are read as one list, so that they have the same channels."""
     order: tuple[Role, ...] = ("test", "train", "validation")
     in_order = {role: listings[role] for role in order if role in listings}
     paths = list(dict.fromkeys(path for listing in in_order.values() for path in listing.labels))
-    examples = _examples(paths, spec, notes, "convert it to PNG or JPEG, or remove it")
+    examples = picture_examples(paths, spec, notes)
 
     def group(listing: Listing) -> Group:
         labels = {}
@@ -48,15 +49,19 @@ def labelled_pictures(listings: Mapping[Role, Listing], spec: InputSpec, classes
                 raise ConfigError(f"the slices in {stack[0].path.parent} make one volume, but differ in label or split")
             if label is not None:
                 labels[place] = label
-        return Group(listing.origin, np.array(list(labels.values())), partial(Part, examples, np.array(list(labels))))
+        targets = np.array(list(labels.values())) if spec.target is None else None
+        return Group(listing.origin, len(labels), targets, partial(Part, examples, np.array(list(labels))))
 
     tables = [listing.table for listing in in_order.values()]
     groups = {role: group(listing) for role, listing in in_order.items()}
-    dataset = labelled_dataset(groups, classes, are_names=not all(tables))
+    columns = next(iter(in_order.values())).columns
+    dataset = labelled_dataset(groups, hints, notes, columns, are_names=not all(tables))
     return replace(dataset, files=[*paths, *dict.fromkeys(filter(None, tables))])
 
 
-def _examples(paths: Sequence[Path], spec: InputSpec, notes: Notes, advice: str) -> "ImageExamples":
+def picture_examples(
+    paths: Sequence[Path], spec: InputSpec, notes: Notes, advice: str = "convert it to PNG or JPEG, or remove it"
+) -> "ImageExamples":
     from runner.data.image_files import ImageExamples
 
     for path in paths:

@@ -11,7 +11,7 @@ from runner.config.input import InputSpec, spatial_axes
 from runner.config.matrix import parse_matrix
 from runner.config.spec import normal_name
 from runner.data import ASSETS, named
-from runner.data.array_sources import archive_dataset, plain_array, table_dataset, tables_dataset
+from runner.data.array_sources import archive_dataset, npy_dataset, plain_array, table_dataset, tables_dataset
 from runner.data.arrays import ARRAY_SUFFIXES, map_npy, numeric, read_archive
 from runner.data.cells import read_lines
 from runner.data.dataset import Dataset, Part
@@ -19,34 +19,41 @@ from runner.data.examples import RandomExamples
 from runner.data.file_tables import listed_pictures
 from runner.data.folder_sources import FolderReader
 from runner.data.folders import IMAGE_SUFFIXES, Folder, pictures_matching
+from runner.data.given_targets import target_pictures, with_given_targets
 from runner.data.guards import naming, reading
 from runner.data.idx import find_idx_files, idx_dataset
-from runner.data.labels import Classes
 from runner.data.notes import Notes
+from runner.data.paired_folders import PairedFolders
 from runner.data.picture_sets import plain_pictures
+from runner.data.row_targets import row_targets
 from runner.data.splits import role_of
 from runner.data.tables import TABLE_SUFFIXES, parse_table
+from runner.data.targets import Hints
 from runner.errors import ConfigError, brief, dims, offer
 from runner.machine import user_path
 
 SOURCE_NAMES = ("random", "sample", "digits", *named.DOWNLOADS)
 
 
-def open_source(spec: InputSpec, seed: int, classes: Classes, *, wants_labels: bool) -> Dataset:
+def open_source(spec: InputSpec, seed: int, hints: Hints, *, wants_labels: bool) -> Dataset:
     notes = Notes()
     if not isinstance(spec.source, str):
         matrix = spec.source if isinstance(spec.source, np.ndarray) else parse_matrix(spec.source)
         dataset = plain_array(partial(numeric, matrix, "input.source"), spec, notes)
     elif name := source_name(spec.source):
-        dataset = _named(name, spec, seed, classes, notes)
+        dataset = _named(name, spec, seed, hints, notes)
     else:
         try:
-            dataset = _on_disk(spec.source, spec, classes, notes, wants_labels)
+            dataset = _on_disk(spec.source, spec, hints, notes, wants_labels)
         except OSError as error:  # A folder that may not be listed, or a name that is too long.
             raise ConfigError(f"input.source {brief(spec.source)} cannot be read: {error}") from None
     [(shape, _)] = dataset.evaluated.examples.runs(dataset.evaluated.indices[:1])
     if len(shape) - 1 != len(spatial_axes(spec.layout)):
         raise ConfigError(f"input.layout {spec.layout} does not fit this source, which holds images of {dims(shape)}")
+    if spec.target is not None:
+        dataset = with_given_targets(dataset, spec, hints, notes)
+    if spec.ignore is not None and (targets := dataset.evaluated.targets) and targets.kind != "mask":
+        raise ConfigError("input.ignore is for masks, and the targets are not masks; leave it out, or set train.loss")
     return replace(dataset, notes=notes.lines())
 
 
@@ -56,7 +63,7 @@ def source_name(source: str) -> str | None:
     return name if name in SOURCE_NAMES and (name == source or not Path(source).exists()) else None
 
 
-def _named(name: str, spec: InputSpec, seed: int, classes: Classes, notes: Notes) -> Dataset:
+def _named(name: str, spec: InputSpec, seed: int, hints: Hints, notes: Notes) -> Dataset:
     if spec.splits:
         raise ConfigError(f"input.splits chooses among the splits of a folder or file; those of {name} are fixed")
     if name == "random":
@@ -64,21 +71,22 @@ def _named(name: str, spec: InputSpec, seed: int, classes: Classes, notes: Notes
     if name == "sample":
         return replace(plain_pictures([ASSETS / "sample.png"], spec, notes), files=())
     dataset = named.digits() if name == "digits" else named.downloaded(name)
-    if classes and len(classes) < (count := len(dataset.classes or ())):
-        raise ConfigError(f"input.classes has {len(classes)} names, but labels go up to {count - 1}")
+    if hints.classes and len(hints.classes) < (count := len(dataset.classes or ())):
+        raise ConfigError(f"input.classes has {len(hints.classes)} names, but labels go up to {count - 1}")
+    if hints.wants_values and spec.target is None:
+        return dataset.with_targets(row_targets([np.asarray(part.labels) for part in dataset.parts()], hints))
     return dataset
 
 
-def _on_disk(source: str, spec: InputSpec, classes: Classes, notes: Notes, wants_labels: bool) -> Dataset:
+def _on_disk(source: str, spec: InputSpec, hints: Hints, notes: Notes, wants_labels: bool) -> Dataset:
     path = user_path(source)
     if path.is_dir():
         with naming(path):
-            reader = FolderReader(spec, classes, notes, wants_labels or spec.splits is not None)
-            root = Folder(path, classes or ())
-            return _data_files(root, spec, classes, notes) or reader.read(root)
+            root = Folder(path, hints.classes or ())
+            return _data_files(root, spec, hints, notes) or _pictures(root, spec, hints, notes, wants_labels)
     if path.exists():
         with reading(path, "an input"):
-            return _file(path, spec, classes, notes)
+            return _file(path, spec, hints, notes)
     if glob.escape(source) == source:
         names = f"; {offer(source, SOURCE_NAMES)}" if path.stem == source else ""
         raise ConfigError(f"input.source: there is no file or folder {path}{names}")
@@ -87,31 +95,49 @@ def _on_disk(source: str, spec: InputSpec, classes: Classes, notes: Notes, wants
     raise ConfigError(f"input.source: no image matches {source}")
 
 
-def _file(path: Path, spec: InputSpec, classes: Classes, notes: Notes) -> Dataset:
+def _pictures(root: Folder, spec: InputSpec, hints: Hints, notes: Notes, wants_labels: bool) -> Dataset:
+    wants_labels = wants_labels or spec.splits is not None
+    paired = PairedFolders(root, spec, hints, found := Notes(), wants_labels=wants_labels)
+    try:
+        dataset = paired.read() if spec.target is None else paired.read_inputs(target_pictures(spec, Notes()))
+    except ConfigError as error:
+        if wants_labels or spec.target is not None:
+            raise
+        dataset = paired.read_inputs(())  # A run without a loss can do without the targets.
+        found.add(f"passed over the targets: {error}")
+    for line in found.lines() if dataset else ():
+        notes.add(line)
+    return dataset or FolderReader(spec, hints, notes, wants_labels).read(root)
+
+
+def _file(path: Path, spec: InputSpec, hints: Hints, notes: Notes) -> Dataset:
     suffix = path.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
         return plain_pictures([path], spec, notes)
     if suffix == ".npy":
         dataset = plain_array(partial(map_npy, path), spec, notes)
     elif suffix == ".npz":
-        dataset = archive_dataset(read_archive(path), spec, classes, notes)
+        dataset = archive_dataset(read_archive(path), spec, hints, notes)
     elif suffix in TABLE_SUFFIXES:
         lines = read_lines(path)
-        if pictures := listed_pictures(path, lines, spec, classes, notes):
+        if pictures := listed_pictures(path, lines, spec, hints, notes):
             return pictures
-        dataset = table_dataset(parse_table(lines, spec, notes), spec, classes, notes)
+        dataset = table_dataset(parse_table(lines, spec, notes), spec, hints, notes)
     else:
         raise ConfigError(f"an input file should end in one of {', '.join(ARRAY_SUFFIXES + IMAGE_SUFFIXES)}")
     return replace(dataset, files=[path])
 
 
-def _data_files(folder: Folder, spec: InputSpec, classes: Classes, notes: Notes) -> Dataset | None:
-    """A dataset of IDX files, or of a table for each split. Pictures beside tables come first."""
+def _data_files(folder: Folder, spec: InputSpec, hints: Hints, notes: Notes) -> Dataset | None:
+    """A dataset of IDX files, of npy files, or of a table for each split. Pictures beside the last two come first."""
     if idx_files := find_idx_files(folder.files):
-        return idx_dataset(idx_files, spec, classes, notes)
+        return idx_dataset(idx_files, spec, hints, notes)
     if folder.pictures or folder.subfolders:
         return None
+    arrays = [path for path in folder.files if path.suffix.lower() == ".npy"]
+    if dataset := npy_dataset(arrays, spec, hints, notes):
+        return dataset
     if tables := [path for path in folder.files if path.suffix.lower() in TABLE_SUFFIXES and role_of(path.stem)]:
-        return tables_dataset(tables, spec, classes, notes)
+        return tables_dataset(tables, spec, hints, notes)
     inside = [child for child in folder.children if child.is_followed]
-    return _data_files(inside[0], spec, classes, notes) if len(inside) == 1 else None
+    return _data_files(inside[0], spec, hints, notes) if len(inside) == 1 else None

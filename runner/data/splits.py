@@ -9,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.config.input import ROLES, InputSpec, Role
-from runner.data.dataset import Dataset, Part
-from runner.data.labels import Classes, number_labels
-from runner.data.notes import Notes, some_of
+from runner.data.dataset import Dataset, Part, Unread
+from runner.data.grid_targets import grid_targets
+from runner.data.notes import Notes
+from runner.data.row_targets import row_targets
+from runner.data.targets import Hints, Targets
 from runner.errors import ConfigError, brief, offer
+from runner.phrases import some
 
 # Of two splits for one role, the one whose whole name comes first here is taken.
 _WORDS: dict[str, Role] = {
@@ -29,8 +32,9 @@ class Group(NamedTuple):
     """Labelled examples that a source keeps together."""
 
     origin: str
-    labels: np.ndarray  # As the source has them: numbers, names or one-hot rows.
-    part: Callable[[np.ndarray], Part]  # Reads the examples, given their class numbers.
+    size: int
+    targets: np.ndarray | Part | None  # As the source has them: a value or a row for each example, or else a grid.
+    part: Callable[[Targets | None], Part]  # Reads the examples.
 
 
 def role_of(name: str) -> Role | None:
@@ -60,16 +64,36 @@ def choose_splits(sizes: Mapping[str, int | None], spec: InputSpec, notes: Notes
     return chosen
 
 
-def labelled_dataset(groups: Mapping[Role, Group], given: Classes, *, are_names: bool = False) -> Dataset:
-    """Numbers the classes across all the splits. With `are_names`, a label such as 7 is a name and not a number."""
+def read_targets(
+    splits: Sequence[np.ndarray | Part],
+    hints: Hints,
+    notes: Notes,
+    columns: Sequence[str] = (),
+    are_names: bool = False,
+) -> list[Targets]:
+    """Decides their kind and their classes across all the splits."""
+    if not (grids := [split for split in splits if isinstance(split, Part)]):
+        return row_targets(list(map(np.asarray, splits)), hints, columns, are_names=are_names)
+    if len(grids) < len(splits):
+        raise ConfigError("the targets of its splits differ in their number of axes")
+    return grid_targets(grids, hints, notes)
+
+
+def labelled_dataset(
+    groups: Mapping[Role, Group], hints: Hints, notes: Notes, columns: Sequence[str] = (), *, are_names: bool = False
+) -> Dataset:
+    """`columns` name the values in a row of targets. With `are_names`, a label such as 7 is a name, not a number."""
     groups = {role: groups[role] for role in ROLES if role in groups}
-    numbers, classes = number_labels([group.labels for group in groups.values()], given, are_names=are_names)
+    stored = {role: group.targets for role, group in groups.items() if group.targets is not None}
+    found = read_targets(list(stored.values()), hints, notes, columns, are_names) if stored else []
+    targets = dict(zip(stored, found, strict=True))
 
-    def read(group: Group, labels: np.ndarray) -> Part:
-        return replace(group.part(labels), origin=group.origin)
+    def read(role: Role) -> Part:
+        return replace(groups[role].part(targets.get(role)), origin=groups[role].origin)
 
-    parts = {role: partial(read, group, labels) for (role, group), labels in zip(groups.items(), numbers, strict=True)}
-    evaluated = parts.pop("test" if "test" in parts else "train")()
+    parts = {role: Unread(group.size, group.origin, partial(read, role)) for role, group in groups.items()}
+    evaluated = parts.pop("test" if "test" in parts else "train").read()
+    classes = found[0].names if found and found[0].classes else None
     return Dataset(evaluated, training=parts.get("train"), validation=parts.get("validation"), classes=classes)
 
 
@@ -110,7 +134,7 @@ def _by_name(names: Collection[str]) -> dict[Role, str]:
     unknown = [name for name in names if not role_of(name)]
     if rivals or (unknown and ("train" not in chosen or len(chosen) == 1)):
         raise ConfigError(
-            f"it is not clear what {some_of(rivals or unknown)} should be used for; "
+            f"it is not clear what {some(rivals or unknown)} should be used for; "
             f"name the splits to use, as in {splits_setting(guess_splits(list(names)))}"
         )
     return chosen

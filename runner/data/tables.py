@@ -10,7 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from runner.config.input import InputSpec
-from runner.data.cells import NumberReader, Row, find_delimiter, is_number, is_spoilt_number, last_lines, split_rows
+from runner.data.cells import (
+    NumberReader,
+    Row,
+    find_delimiter,
+    is_number,
+    is_spoilt_number,
+    last_lines,
+    split_rows,
+    with_point,
+)
 from runner.data.columns import LABEL_NAMES, Columns, choose_columns, column_key, find_column, is_id_name
 from runner.data.notes import Notes
 from runner.errors import ConfigError, brief
@@ -23,13 +32,14 @@ _TOTAL_NAMES = ("total", "totals", "grand total", "sum")
 class Table(NamedTuple):
     values: np.ndarray
     names: list[str]  # Of the columns of values, if there is a header.
-    labels: np.ndarray | None  # As text, one per row.
-    splits: np.ndarray | None  # Likewise.
+    labels: np.ndarray | None  # As text, [rows, columns of labels].
+    splits: np.ndarray | None  # As text, one per row.
+    label_names: list[str]
 
 
-def parse_table(lines: Sequence[str], spec: InputSpec | None, notes: Notes) -> Table:
+def parse_table(lines: Sequence[str], spec: InputSpec | None, notes: Notes, *, may_lack_values: bool = False) -> Table:
     """The numbers below any title and header. A kernel file has no `spec`, and nothing in it is passed over."""
-    label_column, has_header = (spec.label_column, spec.header) if spec else (None, None)
+    label_column, has_header = (next(iter(spec.label_columns), None), spec.header) if spec else (None, None)
     tail = last_lines(lines)
     delimiter = find_delimiter(tail)
     width = statistics.mode([len(row.cells) for row in split_rows(tail, delimiter)] or [0])
@@ -45,6 +55,8 @@ def parse_table(lines: Sequence[str], spec: InputSpec | None, notes: Notes) -> T
         header = []  # It was a title.
     sample = [first, *itertools.islice(rows, _SAMPLED_ROWS)]
     columns = choose_columns(header, sample, spec, notes)
+    if not columns.values and not (may_lack_values and columns.labels):
+        raise ConfigError("it has no column of values")
     table = _read_body(itertools.chain(sample, rows), header, first, columns, NumberReader(delimiter))
     if has_header is None and not header:
         _require_no_numbered_header(sample, table, is_kernel=spec is None)
@@ -109,27 +121,28 @@ def _require_no_numbered_header(sample: Sequence[Row], table: Table, *, is_kerne
 
 def _read_body(rows: Iterable[Row], header: list[str], first: Row, columns: Columns, numbers: NumberReader) -> Table:
     values, labels, splits = array.array("d"), [], []
-    blank: dict[str, Row] = {}  # The first row without a label in each split.
+    blank: dict[str, str] = {}  # Where each split first lacks a label.
     for row in rows:
         if not len(row.cells) <= (len(header) or len(first.cells)) <= (row.width if header else len(row.cells)):
             _refuse_width(row, first)
         values.extend(numbers.read(row, columns.values))
-        if columns.label is not None:
-            labels.append(row.cell(columns.label))
+        if columns.labels:
+            labels.append([with_point(row.cell(column), numbers.delimiter) for column in columns.labels])
             splits.append("" if columns.split is None else row.required(columns.split).casefold())
-            if not labels[-1]:
-                blank.setdefault(splits[-1], row)
+            if not all(labels[-1]):
+                blank.setdefault(splits[-1], row.at(columns.labels[labels[-1].index("")]))
     numbers.finish()
-    for split in {split for split, label in zip(splits, labels, strict=True) if label} & blank.keys():
-        raise ConfigError(f"the label at {blank[split].at(columns.label or 0)} is empty")
-    for name in (row.cell(0), row.cell(columns.label or 0)):
-        if name.lower() in _TOTAL_NAMES and name not in labels[:-1]:
+    for split in {split for split, label in zip(splits, labels, strict=True) if any(label)} & blank.keys():
+        raise ConfigError(f"the label at {blank[split]} is empty")
+    for name in map(row.cell, (0, *columns.labels)):
+        if name.lower() in _TOTAL_NAMES and [name] not in labels[:-1]:
             raise ConfigError(f"row {row.line} is called {brief(name)}, so it is not data; delete it")
     return Table(
-        np.frombuffer(values).reshape(-1, len(columns.values)),
+        np.frombuffer(values).reshape(-1, len(columns.values)) if values else np.empty((len(labels), 0)),
         [header[column] for column in columns.values] if header else [],
-        np.array(labels) if any(labels) else None,
+        np.array(labels) if any(map(any, labels)) else None,
         None if columns.split is None else np.array(splits),
+        [header[column] for column in columns.labels] if header else [],
     )
 
 

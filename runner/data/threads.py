@@ -14,9 +14,11 @@ AHEAD_BYTES = 2**28
 _MOST_THREADS = 16
 
 
-def map_ahead(work: Callable[[Task], Result], tasks: Iterable[Task], task_bytes: int) -> Iterator[Result]:
+def map_ahead(
+    work: Callable[[Task], Result], tasks: Iterable[Task], task_bytes: int, threads: int = _MOST_THREADS
+) -> Iterator[Result]:
     """`map` in threads, in order. Unread results take about AHEAD_BYTES at most, or one task's if that is more."""
-    threads = min(usable_cores(), _MOST_THREADS)
+    threads = min(usable_cores(), threads)
     ahead = max(1, min(AHEAD_BYTES // max(task_bytes, 1), threads + 1))
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)

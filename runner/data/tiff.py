@@ -49,9 +49,7 @@ def read_headers(path: Path, spec: InputSpec) -> list[dict[str, Any]]:
 
 def decode_page(path: Path, place: int, orientation: int, dtype: np.dtype, spec: InputSpec) -> np.ndarray:
     with tifffile.TiffFile(path) as file:
-        # Going straight to the page keeps a long stack linear in time.
-        file.filehandle.seek(place)
-        page = tifffile.TiffPage(file, index=0)
+        page = _page_at(file, place)
         if page.photometric in _PLAIN:
             return upright(_plain_values(page, dtype, spec), orientation)
         if page.photometric == PHOTOMETRIC.PALETTE and page.samplesperpixel == 1:
@@ -61,6 +59,24 @@ def decode_page(path: Path, place: int, orientation: int, dtype: np.dtype, spec:
     with path.open("rb") as stream, TiffImagePlugin.TiffImageFile(stream) as image:
         image.seek(number)
         return from_pillow(image, dtype, "white")
+
+
+def page_samples(path: Path, place: int) -> np.ndarray:
+    with tifffile.TiffFile(path) as file:
+        page = _page_at(file, place)
+        has_alpha = page.extrasamples and page.extrasamples[-1] in _ALPHA
+        return _samples(page)[..., : -1 if has_alpha else None]
+
+
+def _page_at(file: Any, place: int) -> Any:
+    """Going straight to the page keeps a long stack linear in time."""
+    file.filehandle.seek(place)
+    return tifffile.TiffPage(file, index=0)
+
+
+def _samples(page: Any) -> np.ndarray:
+    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [separate samples, H, W, interleaved samples]
+    return np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
 
 
 def _channels(page: Any, file_size: int, spec: InputSpec) -> int:
@@ -101,8 +117,7 @@ def _remarks(page: Any, spec: InputSpec) -> Iterator[str]:
 
 
 def _plain_values(page: Any, dtype: np.dtype, spec: InputSpec) -> np.ndarray:
-    planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # [separate samples, H, W, interleaved samples]
-    samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    samples = _samples(page)
     missing = _missing(samples, nodata) if (nodata := _nodata(page)) is not None else None
     if missing is not None:
         samples[missing] = 0  # The usual value for float64 is too large for float32.

@@ -1,39 +1,64 @@
 """Each epoch's shuffled, augmented batches."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from runner.config.training import Augment, Train
+from runner.config.training import Train
 from runner.data.inputs import Split
+from runner.data.noise import draw_noise
+from runner.data.threads import map_ahead
+from runner.training.augmentation import Augmenter, Moves, TrainBatch
+
+_AUGMENTATION, _NOISE = 3, 4  # Streams of random numbers, after those of the input's own noise.
 
 
-class Batches:
-    def __init__(self, split: Split, targets: np.ndarray, settings: Train, seed: int, dtype: str) -> None:
-        self._split, self._targets = split, targets
-        self._augment, self._seed, self._dtype = settings.augment, seed, dtype
+class TrainBatches:
+    """Refuses augmentations that the split's targets cannot follow."""
+
+    def __init__(self, split: Split, settings: Train, seed: int, dtype: str) -> None:
+        assert split.targets
+        self._split, self._seed, self._dtype, self._are_inputs = split, seed, dtype, split.targets.is_input
+        alignment = split.alignment if split.targets.are_spatial else None
+        self._augmenter = Augmenter(settings.augment, split.shapes[0][:-1], alignment)
         self.size = min(settings.batch_size, split.count)
         # The few examples that would make a short last batch sit that epoch out: one compiled step serves all.
         self.per_epoch = split.count // self.size
 
-    def epoch(self, number: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def order(self, number: int) -> np.ndarray:
+        """The examples of each step of that epoch, [steps, size]."""
+        return self._shuffle(number)[0]
+
+    def epoch(self, number: int) -> Iterator[TrainBatch]:
         """Depends on the seed and `number` alone, which is what lets a resumed run end on the same weights."""
+        order, rng = self._shuffle(number)
+        plans = ((places, self._augmenter.draw(self.size, rng), (number, step)) for step, places in enumerate(order))
+        batch_bytes = self.size * math.prod(self._split.shapes[0]) * np.dtype(self._dtype).itemsize
+        return map_ahead(lambda plan: self._make(*plan), plans, batch_bytes, threads=2)
+
+    def _shuffle(self, number: int) -> tuple[np.ndarray, np.random.Generator]:
         rng = np.random.default_rng([self._seed, number])
-        for indices in rng.permutation(self._split.count)[: self.per_epoch * self.size].reshape(-1, self.size):
-            yield augmented(self._split.take(indices, self._dtype), self._augment, rng), self._targets[indices]
+        return rng.permutation(self._split.count)[: self.per_epoch * self.size].reshape(-1, self.size), rng
+
+    def _make(self, places: np.ndarray, moves: Moves, step: tuple[int, int]) -> TrainBatch:
+        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(_AUGMENTATION, *step)))
+        values = self._split.take(places, self._dtype)
+        targets = values if self._are_inputs else self._split.take_targets(places, self._dtype)
+        batch = self._augmenter.mix(self._augmenter.move(values, targets, moves, rng), rng)
+        if not self._split.spec.noise:
+            return batch
+        # Last, so that cropping does not smooth it and shifting does not repeat it.
+        noise = draw_noise(batch.values.shape, self._split.spec, self._seed, _NOISE, *step)
+        return batch._replace(values=(batch.values + noise).astype(self._dtype, copy=False))
 
 
-def augmented(examples: np.ndarray, augment: Augment, rng: np.random.Generator) -> np.ndarray:
-    """`examples` is [N, ..., W, C], with any number of spatial axes."""
-    count, *sizes, _ = examples.shape
-    if augment.flip:
-        flipped = rng.random((count, *[1] * (examples.ndim - 1))) < 0.5
-        examples = np.where(flipped, examples[..., ::-1, :], examples)
-    if reach := min(augment.shift, max(sizes)):
-        # Repeating the edge suits any `mean` and `std`, where a fixed fill would not.
-        padded = np.pad(examples, [(0, 0), *[(reach, reach)] * len(sizes), (0, 0)], "edge")
-        corners = rng.integers(2 * reach + 1, size=(len(sizes), count))
-        views = sliding_window_view(padded, tuple(sizes), axis=tuple(range(1, len(sizes) + 1)))
-        examples = np.moveaxis(views[np.arange(count), *corners], 1, -1)
-    return np.ascontiguousarray(examples)
+class Batches(TrainBatches):
+    def __init__(self, split: Split, targets: np.ndarray, settings: Train, seed: int, dtype: str) -> None:
+        super().__init__(split, settings, seed, dtype)
+        assert split.targets and split.targets.classes
+        self._outputs = np.zeros(split.targets.classes, np.int32)
+        self._outputs[split.labels] = targets
+
+    def epoch(self, number: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:  # type: ignore[override]
+        return ((batch.values, self._outputs[batch.targets]) for batch in super().epoch(number))
