@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO
 
 import numpy as np
 
@@ -23,9 +22,9 @@ class Kept:
     def __init__(self) -> None:
         self._lock, self._offsets, self._size, self._room = threading.Lock(), dict[int, int](), 0, 0
         with suppress(OSError):
-            folder = cache_folder("decoded")  # The system's temporary folder is often memory.
+            folder = str(cache_folder("decoded"))  # The system's temporary folder is often memory.
             self._room = int(min(_DISK_BYTES, _DISK_SHARE * shutil.disk_usage(folder).free))
-            self._file: IO[bytes] = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, buffering=0, dir=folder)  # noqa: SIM115
+            self._file = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, buffering=0, dir=folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
 
     def __contains__(self, number: int) -> bool:
@@ -36,7 +35,7 @@ class Kept:
         with self._lock:
             if number in self._offsets:
                 self._file.seek(self._offsets[number])
-                self._file.readinto(content)  # type: ignore[attr-defined]
+                self._file.readinto(content)
                 return
         out[...] = make()
         with self._lock, suppress(OSError):  # The disk is full after all.

@@ -8,6 +8,7 @@ import numpy as np
 from runner import limits
 from runner.data.dataset import Part
 from runner.data.examples import Examples, Run
+from runner.data.labels import Classes
 from runner.data.notes import Notes
 from runner.data.targets import IGNORE, Hints, Targets
 from runner.data.threads import map_ahead
@@ -112,7 +113,7 @@ def _count_part(part: Part) -> Counter[int]:
 
 def _number_codes(
     counts: Counter[int], hints: Hints, notes: Notes, *, are_indices: bool
-) -> tuple[dict[int, int], list[str] | None]:
+) -> tuple[dict[int, int], Classes]:
     """The class of each code, and the classes' names if the codes are not their numbers."""
     if not are_indices and hints.ignore is None and is_blurred_binary(counts):
         notes.add("the masks are black and white with some grey: cells from 128 up are class 1")

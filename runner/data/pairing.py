@@ -49,7 +49,13 @@ def _spellings(paths: Sequence[Path]) -> list[list[Words]]:
     """Ways to name the files, the most exact first. Their folders count only if stems repeat."""
     stems = [words_of(path.stem) for path in paths]
     ends = _without_shared(stems, -1)
-    found = [[(path.stem,) for path in paths], stems, ends, _without_shared(stems, 0), _without_shared(ends, 0)]
+    found: list[list[Words]] = [
+        [(path.stem,) for path in paths],
+        stems,
+        ends,
+        _without_shared(stems, 0),
+        _without_shared(ends, 0),
+    ]
     if len(set(stems)) < len(stems):
         folders = [words_of(str(path.parent)) for path in paths]
         shared = set.intersection(*map(set, set(folders)))

@@ -105,7 +105,7 @@ class Reader:
     def take_pairs(self, places: np.ndarray, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray | None]:
         """The examples as they are evaluated, each with its fixed noise, and their targets."""
         values = self.take(places, dtype)
-        targets = self.targets and (values if self.targets.is_input else self.take_targets(places, dtype))
+        targets = None if not self.targets else values if self.targets.is_input else self.take_targets(places, dtype)
         if self.spec.noise:
             values = values.copy()
             for example, place in zip(values, places, strict=True):
