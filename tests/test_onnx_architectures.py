@@ -105,6 +105,7 @@ IDIOMS = {
         (3, 5, 6),
         None,
     ),
+    "bgr": (Net(lambda net, x: x[:, [2, 1, 0]]), (3, 5, 6), [*["channel_slice"] * 3, "concat"]),
     "maxout": (Net(lambda net, x: torch.max(*x.split(2, 1))), (4, 5, 6), None),
     "unit length": (Net(lambda net, x: F.normalize(x.flatten(1))), (3, 2, 2), None),
     "lrn": (nn.LocalResponseNorm(3, 0.5), (4, 5, 6), ["lrn"]),

@@ -101,6 +101,13 @@ def test_a_model_as_tensorflow_writes_it():
     np.testing.assert_allclose(runner.run("mine", ["input.source=x.npy", *QUICK]).output, expected, atol=1e-5)
 
 
+def test_linear_upsampling_as_old_opsets_do_it():
+    done = runner.import_model(
+        saved(build('y = Upsample <mode = "linear"> (x, s)', opset=9, s=np.float32([1, 1, 2, 3]))), "mine"
+    )
+    assert done.output_shape == (16, 24, 3) and done.difference < 1e-5
+
+
 def test_functions_and_nodes_out_of_order():
     swish = '<domain: "own", opset_import: ["" : 17]> swish (a) => (b) { s = Sigmoid(a) b = Mul(a, s) }'
     done = runner.import_model(saved(build("y = own.swish(c) c = Conv(x, w)", functions=swish)), "mine")

@@ -61,7 +61,7 @@ _TRANSLATORS: dict[str, Callable[[Sketch, Operation], View]] = {
         ([*RESHAPES, "Cast", "CastLike"], rearranging.reshape),
         (["Transpose"], rearranging.transpose),
         (["DepthToSpace", "SpaceToDepth"], rearranging.depth_to_space),
-        (["Slice", "Split", "Gather"], rearranging.select),
+        (["Slice", "Split", "Gather", "GatherND"], rearranging.select),
         (["ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"], statistics.reduce),
         (["Softmax", "LogSoftmax"], statistics.softmax),
         (["BatchNormalization"], statistics.batchnorm),

@@ -1,6 +1,7 @@
 """Operations that move values, or keep a part of them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import TensorProto
@@ -8,6 +9,8 @@ from onnx import TensorProto
 from runner.formats.onnx.importing.operations import InexpressibleError, Operation
 from runner.formats.onnx.importing.sketch import Sketch
 from runner.formats.onnx.importing.views import View
+
+_MOST_PICKED = 8  # Channels out of order take a layer each.
 
 
 def reshape(sketch: Sketch, operation: Operation) -> View:
@@ -41,31 +44,36 @@ def depth_to_space(sketch: Sketch, operation: Operation) -> View:
 
 
 def select(sketch: Sketch, operation: Operation) -> View:
-    """Slice, Split and Gather."""
+    """Slice, Split, Gather and GatherND."""
     view = sketch.input(operation)
-    for axis, kept in _kept_ranges(operation, view).items():
+    for axis, kept in _kept_indices(operation, view).items():
         if kept == range(view.shape[axis]):
             continue
-        if kept.step < 0:
-            raise InexpressibleError("no layer reverses an axis")
-        view = _part_of_channels(sketch, view, axis, kept) or _part(sketch, view, axis % len(view.shape), kept)
+        if isinstance(kept, range) and kept.step > 0:
+            view = _part_of_channels(sketch, view, axis, kept) or _part(sketch, view, axis % len(view.shape), kept)
+        elif len(kept) <= _MOST_PICKED and view.has_channels_on(axis):  # As from RGB to BGR.
+            parts = [sketch.add("channel_slice", view.source, start=index, stop=index + 1) for index in kept]
+            view = view.resized([axis], sketch.add("concat", *parts) if len(parts) > 1 else parts[0])
+        else:
+            raise InexpressibleError("layers keep evenly spaced channels or cells, in their order")
     return view
 
 
-def _kept_ranges(operation: Operation, view: View) -> dict[int, range]:
+def _kept_indices(operation: Operation, view: View) -> dict[int, Sequence[int]]:
     axis = operation.attributes.get("axis", 0)
     if operation.type == "Split":
         length = view.shape[axis] * math.prod(operation.lengths) // math.prod(view.shape)
         return {axis: range(start := operation.attributes["start"], start + length)}
-    if operation.type == "Gather":
-        indices = operation.tensor(1).ravel() % view.shape[axis]
-        kept = range(indices[0], indices[-1] + 1, np.diff(indices).max(initial=1))
-        if len(kept) != len(indices) or not np.array_equal(indices, kept):
-            raise InexpressibleError("layers keep evenly spaced channels or cells, in their order")
-        return {axis: kept}
-    starts, ends = operation.setting("starts", 1), operation.setting("ends", 2)
-    axes, steps = operation.setting("axes", 3, range(len(starts))), operation.setting("steps", 4, [1] * len(starts))
-    return {axis: range(view.shape[axis])[slice(*part)] for axis, *part in zip(axes, starts, ends, steps, strict=True)}
+    if operation.type == "Slice":
+        starts, ends = operation.setting("starts", 1), operation.setting("ends", 2)
+        axes, steps = operation.setting("axes", 3, range(len(starts))), operation.setting("steps", 4, [1] * len(starts))
+        parts = zip(axes, starts, ends, steps, strict=True)
+        return {axis: range(view.shape[axis])[slice(*part)] for axis, *part in parts}
+    if operation.type == "GatherND" and (operation.tensor(1).shape[-1] > 1 or operation.attributes.get("batch_dims")):
+        raise InexpressibleError("layers index one axis at a time")
+    indices = operation.tensor(1).ravel() % view.shape[axis]
+    kept = range(indices[0], indices[-1] + 1, np.diff(indices).max(initial=1))
+    return {axis: kept if len(kept) == len(indices) and np.array_equal(indices, kept) else indices.tolist()}
 
 
 def _part_of_channels(sketch: Sketch, view: View, axis: int, kept: range) -> View | None:

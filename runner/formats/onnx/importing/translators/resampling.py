@@ -33,6 +33,11 @@ def resize(sketch: Sketch, operation: Operation) -> View:
     source, (old, new, scales) = sketch.arrange(view, axis), (np.delete(each, [0, axis]) for each in (old, new, scales))
     mode = attributes.get("coordinate_transformation_mode", "asymmetric" if sketch.opset < 11 else "half_pixel")
     rounding = attributes.get("nearest_mode", "floor" if sketch.opset < 11 else "round_prefer_floor")
+    if kind == "linear" and mode == "asymmetric" and np.allclose(scales, new / old, 1e-6):
+        # As before opset 11: the first cells are aligned, and so are those one past the end.
+        longer = sketch.add("pad", source, padding=[[0, 1]], boundary="edge")
+        resized = sketch.add("upsample", longer, size=new + 1, kind=kind, align_corners=True)
+        return sketch.view(sketch.add("pad", resized, padding=[[0, -1]]), axis)
     # A whole factor holds for any size of input, so it is the better guess for a size taken from another tensor.
     is_relative = not sketch.port.takes_any_size or any(each and each.follows_size for each in operation.inputs)
     is_factor = given or (is_relative and source.cells > 1 and not (new % old).any())

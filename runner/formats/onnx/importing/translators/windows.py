@@ -119,14 +119,13 @@ def pool(sketch: Sketch, operation: Operation) -> View:
     sliding, kind = _Sliding.of(sketch, operation, operation.attributes["kernel_shape"]), _kind(operation)
     source, ceil = sliding.source, bool(operation.attributes.get("ceil_mode"))
     counts_padding = bool(operation.attributes.get("count_include_pad")) and bool(sliding.pads.any())
-    if not sliding.pads.any() and max(sliding.dilation) == 1:
-        # For one input size, exporters write an adaptive pool as the ordinary one that fits it.
-        is_whole = math.prod(operation.lengths[2:]) == 1 and all(np.greater_equal(sliding.size, source.shape[:-1]))
-        any_size = sketch.port.takes_any_size
-        if is_whole and max(sliding.size) > (_LARGEST_FIXED_POOL if any_size else _LARGEST_LOCAL_POOL):
-            return global_pool(sketch, operation)
-        if max(*sliding.size, *sliding.stride) == 1 and not any_size:
-            return sketch.view(sketch.add("pool", source, kind=kind, output=source.shape[:-1]))
+    # For one input size, exporters write an adaptive pool as the ordinary one that fits it.
+    any_size, is_plain = sketch.port.takes_any_size, max(sliding.dilation) == 1 and not counts_padding
+    is_whole = math.prod(operation.lengths[2:]) == 1 and all(sliding.size - sliding.pads[:, 0] >= source.shape[:-1])
+    if is_plain and is_whole and max(sliding.size) > (_LARGEST_FIXED_POOL if any_size else _LARGEST_LOCAL_POOL):
+        return global_pool(sketch, operation)
+    if not any_size and not sliding.pads.any() and max(*sliding.size, *sliding.stride) == 1:
+        return sketch.view(sketch.add("pool", source, kind=kind, output=source.shape[:-1]))
     if sliding.follows_pad and not ceil and not sliding.pads.any():
         pad = source.layer
         is_neutral = np.float32(pad.fill) == _LOWEST if kind == "max" else pad.boundary == "zero"
