@@ -11,10 +11,13 @@ from runner.formats.onnx.importing.views import Draft
 from runner.graph.wiring import INPUT_NAME
 
 _LONGEST = 110  # A layer's name may have 128 characters, with its suffix.
-_WEIGHT = re.compile(
-    r"(.+?)(\.parametrizations\.weight\.original\d?|[._/](weight(_[vg]|_orig)?|gamma|kernel|[wWs])([:_]0)?|/(Conv2D|MatMul|depthwise)/ReadVariableOp.*)"
+_ENDINGS = (
+    r"\.parametrizations\.weight\.original\d?",  # PyTorch's weight norm.
+    r"[._/](weight(_[vg]|_orig)?|gamma|kernel|[wWs])([:_]0)?",  # PyTorch, MXNet, Keras and Caffe.
+    r"/(Conv2D|MatMul|depthwise)/ReadVariableOp.*",  # TensorFlow.
 )
-_AUTOMATIC = re.compile(r"(node_.*|n?\d*|[A-Z]\w*_+\d+)")
+_WEIGHT = re.compile(f"(.+?)({'|'.join(_ENDINGS)})")
+_AUTOMATIC = re.compile(r"node_.*|n?\d*|[A-Z]\w*_+\d+")  # Names that exporters make up, such as Conv_12.
 
 
 def layer_names(drafts: Sequence[Draft]) -> dict[Draft, str]:

@@ -33,7 +33,7 @@ def resize(sketch: Sketch, operation: Operation) -> View:
     source, (old, new, scales) = sketch.arrange(view, axis), (np.delete(each, [0, axis]) for each in (old, new, scales))
     mode = attributes.get("coordinate_transformation_mode", "asymmetric" if sketch.opset < 11 else "half_pixel")
     rounding = attributes.get("nearest_mode", "floor" if sketch.opset < 11 else "round_prefer_floor")
-    if kind == "linear" and mode == "asymmetric" and np.allclose(scales, new / old, 1e-6):
+    if kind == "linear" and mode == "asymmetric" and source.cells > 1 and np.allclose(scales, new / old, 1e-6):
         # As before opset 11: the first cells are aligned, and so are those one past the end.
         longer = sketch.add("pad", source, padding=[[0, 1]], boundary="edge")
         resized = sketch.add("upsample", longer, size=new + 1, kind=kind, align_corners=True)
