@@ -10,8 +10,8 @@ from runner.config.training import Train
 from runner.data.inputs import open_input
 
 
-def opened(source, *, seed=0, training=False, **options):
-    return open_input(InputSpec.parse({"source": source, **options}), seed, training=training)
+def opened(source, *, seed=0, training=False, loss="auto", **options):
+    return open_input(InputSpec.parse({"source": source, **options}), seed, training=training, loss=loss)
 
 
 def training_split(source):
@@ -32,6 +32,10 @@ def decided(source, validation=0.1, **options):
 
 def all_values(source, size=1000, dtype="float32"):
     return np.concatenate([batch.values for batch in source.batches(size, dtype)])
+
+
+def targets_of(source, size=1000):
+    return np.concatenate([batch.targets for batch in source.batches(size, "float32")])
 
 
 def read(source, **options):

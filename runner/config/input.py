@@ -41,7 +41,7 @@ def _read_source(value: Any) -> Any:
 
 
 def _read_target(value: Any) -> Any:
-    if isinstance(value, bool | float) or value == "":
+    if isinstance(value, bool | float) or (isinstance(value, str) and not value):
         raise ValueError(f"{brief(value)} is not valid; it should be input, a matrix such as [[0.5]], or a path")
     return None if value is None else _read_source(value)
 

@@ -1,10 +1,12 @@
 """Where a mask or image lies on its input, when the two differ in size."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
+from runner.data.dataset import Part
+from runner.data.examples import Run
 from runner.data.resampling import Span
 from runner.errors import ShapeError, dims
 
@@ -58,25 +60,44 @@ class Alignment(NamedTuple):
         ]
 
 
-def align(pairs: Mapping[tuple[Size, Size], int], name: Callable[[int], str]) -> Alignment:
-    """The one rule that all pairs of an input's and its target's size follow. Each pair has an example, to `name`."""
+def align(parts: Sequence[Part]) -> Alignment:
+    """The one rule that the sizes of all these examples and their targets follow."""
+    pairs: dict[tuple[Size, Size], str] = {}  # With the name of a target.
+    counts = Counter[tuple[Size, Size]]()
+    for part in parts:
+        targets = part.targets
+        assert targets
+        sizes = _sizes(part.examples.runs(part.indices)), _sizes(targets.stored.runs(targets.indices))
+        found = list(zip(*sizes, strict=True))
+        counts.update(found)
+        pairs |= {
+            pair: targets.stored.called(index) for pair, index in dict(zip(found, targets.indices, strict=True)).items()
+        }
     rules = {pair: _rules(*pair) for pair in pairs}
-    votes = Counter(rule for found in rules.values() for rule in dict.fromkeys(found))
+    votes = Counter[Alignment]()
+    for pair, count in counts.items():
+        votes.update(dict.fromkeys(rules[pair], count))
     best = max(votes, key=lambda rule: votes[rule])
     usual = next(pair for pair in pairs if best in rules[pair])
-    for (size, target), example in pairs.items():
+    for (size, target), name in pairs.items():
         if best not in rules[size, target]:
             raise ShapeError(
-                f"{name(example)} is {dims(target)} for an input of {dims(size)}, but {name(pairs[usual])} is "
+                f"{name} is {dims(target)} for an input of {dims(size)}, but {pairs[usual]} is "
                 f"{dims(usual[1])} for one of {dims(usual[0])}; all targets should fit their inputs in one way"
             )
-    other = next(rule for rule in reversed(rules[usual]))
+    other = rules[usual][-1]
     may_be_trimmed = len(set(other.margin)) == 1 and 0 < other.margin[0] <= _LIKELY_MARGIN
     return best._replace(is_sure=not (best != other and votes[other] == votes[best] and may_be_trimmed))
 
 
+def _sizes(runs: Sequence[Run]) -> list[Size]:
+    return [size for shape, count in runs for size in [shape[:-1]] * count]
+
+
 def _rules(size: Size, target: Size) -> list[Alignment]:
     """The likelier first."""
+    if len(size) != len(target):
+        raise ShapeError(f"an input of {dims(size)} cannot have a target of {dims(target)}; check input.layout")
     scale = tuple(map(Fraction, target, size))
     margin = tuple(length - cells for length, cells in zip(size, target, strict=True))
     scaled, trimmed = Alignment(scale, (0,) * len(size)), Alignment((Fraction(1),) * len(size), margin)

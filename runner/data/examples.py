@@ -48,6 +48,9 @@ class Examples:
         """The example's file, if it has one to itself or shares it with a few."""
         return None
 
+    def called(self, index: int) -> str:
+        return self.place(index) or f"example {index + 1}"
+
     def contents(self, index: int) -> bytes:
         """The example as it is stored. Runs keep hashes of this, so it must not change between releases."""
         raise NotImplementedError

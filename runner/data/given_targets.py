@@ -10,6 +10,7 @@ import numpy as np
 
 from runner.config.input import InputSpec
 from runner.config.matrix import parse_matrix
+from runner.data.alignment import align
 from runner.data.array_targets import stored_targets
 from runner.data.arrays import ARRAY_SUFFIXES, map_npy, read_array
 from runner.data.cells import read_lines
@@ -84,7 +85,9 @@ def with_target_pictures(
     names = words_of("/".join(paths[0].parts[-3:]))
     parts = [Part(stored, order[np.asarray(part.indices)]) for part in dataset.parts()]
     targets = grid_targets(parts, hints, notes, are_called_masks=not MASK_WORDS.isdisjoint(names))
-    return replace(dataset, files=list(dict.fromkeys([*dataset.files, *paths]))).with_targets(targets)
+    dataset = replace(dataset, files=list(dict.fromkeys([*dataset.files, *paths]))).with_targets(targets)
+    align(dataset.parts())  # Names a misshapen target, in whichever split it is.
+    return dataset
 
 
 def _held(array: np.ndarray) -> Callable[[], np.ndarray]:

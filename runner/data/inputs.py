@@ -152,11 +152,8 @@ class Input(Reader):
                 f"training needs examples of one size, not {dims(shapes[0])} and {dims(shapes[1])}; "
                 f"set input.resize to [{', '.join(spatial_axes(self.spec.layout))}], or input.resize and input.crop"
             )
-        origins = {split.target_shapes[shapes[0]]: split for split in splits}
-        if len(origins) > 1:
-            found = (f"{dims(shape)} for {_first_name(split)}" for shape, split in origins.items())
-            raise ShapeError(f"training needs targets of one size, not {' and '.join(found)}")
-
-
-def _first_name(split: Reader) -> str:
-    return split.part.examples.place(split.part.indices[0]) or split.part.origin
+        first, *others = dict.fromkeys(split.target_shapes[shapes[0]] for split in splits)
+        if others:
+            raise ShapeError(
+                f"training needs targets of one shape in all splits, not {dims(first)} and {dims(others[0])}"
+            )

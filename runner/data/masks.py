@@ -82,14 +82,10 @@ def mask_targets(parts: Sequence[Part], hints: Hints, notes: Notes) -> list[Targ
     return [Targets("mask", MaskExamples(part.examples, numbers), part.indices, names, classes) for part in parts]
 
 
-def _where(examples: Examples, index: int) -> str:
-    return examples.place(index) or f"the target of example {index + 1}"
-
-
 def _codes(examples: Examples, index: int) -> np.ndarray:
     if (codes := codes_of(examples.samples(index))) is None:
         raise ConfigError(
-            f"{_where(examples, index)} is not a mask: it holds no class number or colour for each cell; "
+            f"the target {examples.called(index)} is not a mask: it holds no class number or colour for each cell; "
             "for an image, set train.loss to mse or l1"
         )
     return codes
@@ -105,7 +101,7 @@ def _count_part(part: Part) -> Counter[int]:
         counts.update(found)
         if len(counts) > FEW_LEVELS and max(counts) >= COLOUR:
             raise ConfigError(
-                f"with {_where(part.examples, index)} the masks have more than {FEW_LEVELS} colours, as JPEG or smooth "
+                f"with {part.examples.called(index)} the masks have more than {FEW_LEVELS} colours, as JPEG or smooth "
                 "resizing leaves; save them as PNG with one colour a class or, for images, set train.loss to mse or l1"
             )
     return counts

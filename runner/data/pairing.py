@@ -61,6 +61,7 @@ def _spellings(paths: Sequence[Path]) -> list[list[Words]]:
         shared = set.intersection(*map(set, set(folders)))
         folders = [tuple(word for word in folder if word not in shared) for folder in folders]
         found += [[folder + stem for folder, stem in zip(folders, keys, strict=True)] for keys in found]
+        found.append(folders)
     return found
 
 

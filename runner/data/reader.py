@@ -17,7 +17,6 @@ from runner.data.examples import ExampleShape
 from runner.data.noise import draw_noise
 from runner.data.threads import map_ahead
 from runner.data.transforms import move_targets, moved_size, read_transformed, transformed_shape
-from runner.errors import ShapeError
 
 _PIECE_VALUES = 2**22  # A thread reads and transforms about this many values at a time.
 
@@ -50,14 +49,7 @@ class Reader:
     @cached_property
     def alignment(self) -> Alignment:
         """Of masks or images with their inputs."""
-        targets = self.targets
-        assert targets
-        sizes = (
-            itertools.chain.from_iterable(itertools.repeat(shape[:-1], count) for shape, count in runs)
-            for runs in (self._stored_runs, targets.stored.runs(targets.indices))
-        )
-        pairs = dict(zip(zip(*sizes, strict=True), targets.indices, strict=True))
-        return align(pairs, lambda index: targets.stored.place(index) or f"the target of example {index + 1}")
+        return align([self.part])
 
     def fingerprints(self) -> np.ndarray:
         """A uint64 for each example as it is stored, by which a later run knows it again."""
@@ -134,8 +126,6 @@ class Reader:
         if targets.is_input or not targets.are_spatial:
             return {shape: shape if targets.is_input else targets.stored.shape for shape in self.shapes}
         [(first, _)] = targets.stored.runs(targets.indices[:1])
-        if len(first) != len(self.shapes[0]):
-            raise ShapeError(f"the inputs have {len(self.shapes[0]) - 1} axes, and their targets {len(first) - 1}")
         channels = () if targets.are_class_numbers else first[-1:]
         return {
             shape: (*moved_size(stored[:-1], self.alignment, self.spec), *channels)
