@@ -68,7 +68,7 @@ def memory(stopwatch: Stopwatch) -> None:
     settings = ["input.resize=256", "input.crop=224", "train.epochs=2", "train.batch_size=32", "timing.repeats=0"]
     for count in (320, 3200):
         write_classes(stopwatch.scratch / f"n{count}", count)
-        source = [f"input.source=n{count}", f"layers={layers}", "out=out"]
+        source = [f"input.source=n{count}", f"layers={layers}", "save.images=false", "out=out"]
         [cost] = stopwatch.medians({f"{count:,} photos": ["-m", "runner", "+experiment=edges", *source, *settings]})
         print(f"    {cost.megabytes:.0f} MB at the peak; decoded, they take {count * 224 * 224 * 12 / 1e6:,.0f} MB")
 

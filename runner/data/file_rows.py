@@ -91,9 +91,13 @@ def _label_columns(
     others = [i for i in range(width) if i not in taken]
     if len(others) < 2 or not header:
         return others[:1]
-    cells = {row.cell(i) for row in body for i in others} - {""}
-    if cells <= _MARKS or (hints.wants_values and all(map(is_number, cells))):
-        return others
+    # One spoilt cell does not hide a column of numbers: it is named when it is read.
+    numeric = [i for i in others if 2 * sum(is_number(row.cell(i)) for row in body) > len(body)]
+    filled = [i for i in others if any(row.cell(i) for row in body)]
+    if numeric and hints.wants_values:
+        return numeric
+    if filled and {row.cell(i) for row in body for i in filled} - {""} <= _MARKS:
+        return filled
     raise ConfigError(
         f"it names pictures, but which of {brief([header[i] for i in others])} holds the labels is not clear; "
         "name it in input.label_column, or list several there"

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -39,13 +38,18 @@ def _classes(labels: Sequence[np.ndarray], hints: Hints, *, are_names: bool = Fa
 
 def _are_measurements(splits: Sequence[np.ndarray], hints: Hints) -> bool:
     """One odd value among whole numbers may be a mistyped label, so it is left to be refused as one."""
-    with suppress(ValueError):
-        values = np.unique(np.concatenate(splits).astype(np.float64))
-        are_fractions = np.isfinite(values) & (values != np.floor(values))
-        are_classes = not are_fractions.any() and values[0] >= 0 and values[-1] < limits.CLASSES
-        is_custom = hints.loss != "auto" and not hints.wants_classes
-        return bool(not are_classes and (is_custom or are_fractions.sum() >= min(2, len(values))))
-    return False
+    labels = np.unique(np.concatenate(splits))
+    values = (
+        np.array([parse_cell(cell) for cell in labels.astype(str).tolist() if is_number(cell)])
+        if labels.dtype.kind in "US"
+        else labels.astype(np.float64)
+    )
+    fractions = np.count_nonzero(np.isfinite(values) & (values != np.floor(values)))
+    if len(values) < len(labels):  # Some are names, or else a few numbers are spoilt.
+        return bool(fractions > 0.9 * len(labels))
+    are_classes = not fractions and values.min() >= 0 and values.max() < limits.CLASSES
+    is_custom = hints.loss != "auto" and not hints.wants_classes
+    return bool(not are_classes and (is_custom or fractions >= min(2, len(values))))
 
 
 def _numbers(rows: np.ndarray) -> np.ndarray:

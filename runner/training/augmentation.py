@@ -50,11 +50,11 @@ class Augmenter:
 
     def move(self, values: np.ndarray, targets: np.ndarray, moves: Moves, rng: np.random.Generator) -> TrainBatch:
         """Crops, flips and shifts."""
-        crops = [self._draw_crop(rng) for _ in values] if self._settings.crop else []
+        crops = self._draw_crops(len(values), rng) if self._settings.crop else []
         values = _moved(values, crops, moves)
         if alignment := self._alignment:
             is_mask = targets.dtype.kind == "i"
-            crops = [alignment.spans(spans, "train.augment.crop") for spans in crops]
+            crops = crops and alignment.spans(crops, "train.augment.crop")
             if moves.offsets is not None:
                 scale = np.array(alignment.scale, float)[:, None]
                 moves = moves._replace(offsets=np.rint(moves.offsets * scale).astype(int))
@@ -74,22 +74,22 @@ class Augmenter:
             return TrainBatch(blended(batch.values), batch.targets, np.roll(batch.targets, 1, 0), share)
         return TrainBatch(blended(batch.values), blended(batch.targets))
 
-    def _draw_crop(self, rng: np.random.Generator) -> list[Span]:
-        area, stretch = rng.uniform(self._settings.crop, 1), rng.uniform(-0.5, 0.5, len(self._size))
-        stretch -= stretch.mean()
-        logs = math.log(area) / len(self._size) + stretch * math.log(_STRETCH)
-        if logs.max() > 0:  # It would stick out, so it is stretched less.
-            logs += (math.log(area) / len(logs) - logs) * logs.max() / (logs.max() - logs.mean())
-        shares = np.minimum(np.exp(logs), 1).tolist()
+    def _draw_crops(self, count: int, rng: np.random.Generator) -> list[Span]:
+        axes = len(self._size)
+        sides = np.log(rng.uniform(self._settings.crop, 1, count)) / axes  # Of the whole, were they all alike.
+        stretch = rng.uniform(-0.5, 0.5, (axes, count)) * math.log(_STRETCH)
+        stretch -= stretch.mean(0)
+        stretch *= np.minimum(-sides / np.maximum(stretch.max(0), 1e-9), 1)  # Less, where it would stick out.
+        shares = np.minimum(np.exp(sides + stretch), 1)
         return [Span(rng.uniform(0, 1 - share) * n, share, n) for share, n in zip(shares, self._size, strict=True)]
 
 
-def _moved(x: np.ndarray, crops: Sequence[Sequence[Span]], moves: Moves) -> np.ndarray:
+def _moved(x: np.ndarray, crops: Sequence[Span], moves: Moves) -> np.ndarray:
     """`x` is [N, ..., W, C]."""
     is_mask = x.dtype.kind == "i"
     if crops:
         exact = x.dtype if is_mask else np.promote_types(x.dtype, np.float32)
-        x = np.concatenate([resample(x[i : i + 1], spans, exact) for i, spans in enumerate(crops)], dtype=x.dtype)
+        x = resample(x, crops, exact).astype(x.dtype, copy=False)
     if moves.flipped is not None:
         x = x.copy()
         cells = x.view(f"V{x.shape[-1] * x.itemsize}")[..., 0]  # Whole cells copy faster than their channels do.
