@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from omegaconf import OmegaConf
 
 from benchmarks.case import FIXED, FORWARD, TRAINING, Case
+from runner.config.interpolation import interpolate
 from runner.config.yaml_file import read_yaml
 from runner.layers.activation import FORMULAS
 
@@ -44,8 +44,7 @@ def _normalised(count: int) -> list[Layer]:
 
 def shipped(group: str, title: str, name: str, shape: tuple[int, ...]) -> Case:
     """One of the stacks in configs/stack."""
-    declared = OmegaConf.create(read_yaml(Path(__file__).parents[1] / "configs" / "stack" / f"{name}.yaml"))
-    stack: Any = OmegaConf.to_container(declared, resolve=True)
+    stack = interpolate(read_yaml(Path(__file__).parents[1] / "configs" / "stack" / f"{name}.yaml"), {})
     return Case(group, title, stack["layers"], shape, blocks=stack["blocks"])
 
 
