@@ -13,6 +13,7 @@ from runner.runtime.job_cache import JobCache
 
 DTYPES = ["float64", "float32", "float16", "bfloat16"]
 SOBEL = {"type": "conv", "kernel": "sobel_x"}
+RESNET = yaml.safe_load((ROOT / "configs/stack/resnet18.yaml").read_text())
 
 
 def conv(filters, size=3):
@@ -33,7 +34,7 @@ def awkward(rng, channels=3, side=24):
 
 
 def worst_excess(layers, x, dtype):
-    stack = runner.build(layers, x.shape, dtype=dtype)
+    stack = runner.build(layers, x.shape, dtype=dtype, blocks=RESNET["blocks"])
     x = x.astype(np.float64) if dtype == "float64" else x
     rounding = rounding_of(dtype, "highest", "cpu")
     expected, allowance = reference_with_allowance(stack.nodes, {**stack.params, **stack.state}, x, rounding)
@@ -74,7 +75,7 @@ def test_honest_rounding_passes_through_graphs_and_norms(dtype):
         ([conv(16, 5), act("tanh")] * 6, "float32"),
         ([conv(8), act("relu")] * 20, "bfloat16"),
         ([SOBEL, act("relu"), {"type": "conv", "kernel": "box", "size": 9}], "float32"),
-        (yaml.safe_load((ROOT / "configs/stack/resnet18.yaml").read_text())["layers"], "float32"),
+        (RESNET["layers"], "float32"),
     ],
     ids=["tanh", "deep", "cancelling", "resnet18"],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 import yaml
-from commands import QUICK, rows_of
+from commands import QUICK, ROOT, rows_of
 from safetensors.numpy import load_file, save_file
 
 import runner
@@ -145,3 +145,13 @@ def test_resnet18_gives_pytorchs_logits_on_a_photo():
     np.testing.assert_allclose(result.output, expected, atol=1e-4, rtol=0)
     assert float(row["probability_1"]) == pytest.approx(scipy.special.softmax(expected).max(), abs=1e-4)
     assert runner.load(result.dir).predict("sample").classes == [row["class_1"]]
+
+
+def test_the_short_resnet50_takes_timms_weights_and_knows_the_photo():
+    try:
+        locate_weights(weights := "hf:timm/resnet50.a1_in1k")
+    except runner.ConfigError as error:
+        pytest.skip(str(error))
+    assert len((ROOT / "configs/stack/resnet50.yaml").read_text().splitlines()) <= 45
+    result = runner.run("resnet18", [*QUICK, "stack=resnet50", f"weights={weights}"])
+    assert result.classes == ["tripod"] and result.probabilities.max() > 0.9

@@ -7,7 +7,6 @@ import numpy as np
 from runner.config.spec import Count
 from runner.layers.base import Array, Arrays, Global, Scope, Shape, Weight
 from runner.layers.initializers import Init, constant, initializer
-from runner.layers.rearrange import Flatten as Flatten
 from runner.layers.rearrange import flattened
 
 

@@ -13,8 +13,6 @@ from runner.errors import ShapeError, dims
 T = TypeVar("T")
 Sizes = tuple[int, ...]  # One for each spatial axis.
 Sides = tuple[tuple[int, int], ...]  # Before and after, for each spatial axis.
-Pair = Sizes
-NO_SIDES: Sides = ((0, 0), (0, 0))
 
 
 @dataclass(frozen=True)

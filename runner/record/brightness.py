@@ -6,8 +6,8 @@ from contextlib import suppress
 import numpy as np
 
 from runner.errors import ConfigError
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node, declared_weights, infer_shapes
+from runner.graph.wiring import INPUT
 from runner.layers.base import Arrays
 from runner.layers.conv import Conv
 from runner.layers.pool import Pool

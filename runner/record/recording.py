@@ -9,8 +9,8 @@ from typing import Any, cast
 from runner.atomic import write_atomic
 from runner.config.job_spec import JobSpec
 from runner.config.yaml_file import dump_yaml
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node
+from runner.graph.wiring import INPUT
 from runner.record.fields import Attempt, Outcome, blank_record
 from runner.record.integrity import config_damage
 from runner.record.record import CONFIG, LOG, Record, now, outcome, readable_record, write_record

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node, reference_outputs
+from runner.graph.wiring import INPUT
 from runner.layers.activation import Activation
 from runner.layers.base import Arrays
 from runner.layers.batchnorm import BatchNorm

@@ -10,8 +10,8 @@ from runner.errors import ConfigError
 from runner.formats.onnx.graph import Graph, channels_first
 from runner.formats.onnx.metadata import Layout, Metadata
 from runner.formats.onnx.operators import OPERATORS
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node, declared_weights
+from runner.graph.wiring import INPUT
 from runner.layers.base import Arrays, Shape
 from runner.layers.registry import is_import_path
 
