@@ -72,7 +72,8 @@ def _invoke_guarded(name, results, scratch, arrays):
             for copy, value in zip(inputs, values, strict=True):
                 copy[...] = value
             outputs = [_spoilt(result.shape, result.dtype, at_end) for result in results]
-            own_scratch = _spoilt((1, scratch[1]), np.uint8, at_end)
+            # It claims to be larger than the scratch that a thread keeps, which would be used instead.
+            own_scratch = np.lib.stride_tricks.as_strided(_spoilt(scratch[1:], np.uint8, at_end), (1, 2**40), (0, 0))
             ffi.call_with_arrays(loader.address(name, "handler"), inputs, [*outputs, own_scratch])
             outcomes = [np.array(output) for output in outputs]
         return outcomes
@@ -106,6 +107,6 @@ def run_last_item(subject, *arguments):
     arrays, structure = jax.tree.flatten(arguments)
     name, scratch_bytes = kernel._registered(subject, structure, tuple(array.dtype for array in arrays))
     results = jax.tree.map(lambda result: guarded_array(result.shape, result.dtype), subject.results)
-    outputs = [*jax.tree.leaves(results), _spoilt((1, scratch_bytes), np.uint8)]
-    ffi.call_with_arrays(loader.address(name, "work"), arrays, outputs, 0, subject.items - 1, -1)
+    scratch, outputs = _spoilt((scratch_bytes,), np.uint8), jax.tree.leaves(results)
+    ffi.call_with_arrays(loader.address(name, "work"), arrays, outputs, scratch.ctypes.data, subject.items - 1, -1)
     return results

@@ -54,6 +54,9 @@ def activating(fn, length, dtype="float32", cache=True):
 def test_structs_are_those_of_the_header():
     header = re.sub(r"//.*", "", Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text())
     header = re.sub(r"_XLA_FFI_API_STRUCT_FIELD\(XLA_FFI_(\w+)\)", r"void* \1", header)
+    renamed = {"InternalExtension": "Extension_Base", "Error_GetDetails": "Error_GetMessage", "Invoke": "Execution"}
+    for new, old in renamed.items():  # In JAX 0.12.
+        header = header.replace(new, old)
     structs = {name: value for name, value in vars(ffi).items() if hasattr(value, "_fields_")}
     sizes = {"size_t": 8, "int64_t": 8} | {f"XLA_FFI_{name}": ffi.ctypes.sizeof(s) for name, s in structs.items()}
     assert len(structs) > 10

@@ -26,6 +26,7 @@ from learned import (
     trainer,
 )
 
+import runner
 from runner.errors import ConfigError
 from runner.layers.window import Window
 from runner.lowering.cpu import kernel, processor
@@ -63,6 +64,94 @@ def test_a_lowering_follows_the_accuracy_rule(case):
     assert_follows_the_rule(stack, [layer], shape)
 
 
+@pytest.mark.parametrize(("case", "form"), [("winograd, odd channels", "host"), ("winograd, dilated", "avx2")])
+def test_winograd_keeps_within_its_buffers(case, form):
+    _, layer, shape = CASES[case]
+    with generating_for(form), guard_pages():
+        assert_follows_the_rule(build([layer], shape), [layer], shape, kinds=["blank background"])
+
+
+def fill_most(fill):
+    x = np.random.default_rng(0).random((1, 96, 96, 16), np.float32)
+    x[:, :56] = fill
+    return x
+
+
+@pytest.mark.parametrize(
+    "x", [fill_most(1e20), fill_most(-9999), fill_most(0), 1e-25 * fill_most(1e4), 2e37 * fill_most(0)]
+)
+def test_winograd_beside_no_data_and_at_the_ends_of_the_range(x):
+    stack = build([conv(32, bias=False)], x.shape)
+    assert stack.lowerings(1)["conv1"] == "winograd"
+    assert_accurate(stack(x), reference(stack, x), reference(stack, np.abs(x), magnitudes(stack.params)))
+
+
+WEIGHTS = {
+    "identity": lambda w: np.eye(32)[..., None, None] * np.pad([[1]], 1),
+    "pruned": lambda w: w * (np.abs(w) > np.quantile(np.abs(w), 0.97)),
+    "one tap": lambda w: w * np.pad([[1]], ((0, 2), (2, 0))),
+    "one filter of one weight": lambda w: np.concatenate([w[1:], w[:1] * (w[:1] == w[0].max())]),
+    "channels of all scales": lambda w: w * np.geomspace(1e-6, 1e6, 32)[:, None, None],
+    "dead channels and filters": lambda w: w * np.outer(np.arange(32) % 3, np.arange(32) % 4)[..., None, None],
+}
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_winograd_with_awkward_weights(kind):
+    """Values of many sizes lie side by side, so that whatever falls on a zero weight would show."""
+    stack, rng = build([conv(32, bias=False)], (4, 22, 21, 32)), np.random.default_rng(0)
+    stack.params["conv1.weight"] = WEIGHTS[kind](np.asarray(stack.params["conv1.weight"]))
+    for spread in (0, 0.5, 1, 2, 4):
+        x = (rng.lognormal(0, spread, (4, 22, 21, 32)) * rng.integers(0, 2, (4, 22, 21, 32))).astype("float32")
+        assert_accurate(stack(x), reference(stack, x), reference(stack, x, magnitudes(stack.params)))
+
+
+@pytest.mark.parametrize(("size", "shape"), [(3, (40, 12, 12, 16)), (5, (40, 12, 12, 64)), (3, (40, 8, 8, 8, 16))])
+def test_winograd_beside_stars_of_every_brightness(size, shape):
+    """Some are dim enough to pass the guard, which must leave room to spare, and the rest show where it stops."""
+    stack, rng = build([conv(32, size, bias=False)], shape), np.random.default_rng(0)
+    x = rng.random(shape, np.float32)
+    for image, brightness in zip(x, np.geomspace(1, 1e5, len(x)), strict=True):
+        image[tuple(rng.integers(shape[1:]))] = brightness
+    assert stack.lowerings(len(x))["conv1"] == "winograd"
+    assert_accurate(stack(x), reference(stack, x), reference(stack, x, magnitudes(stack.params)), tolerance=3e-5)
+
+
+def test_ordinary_values_do_pass_winograds_guard():
+    """Only a tile that passes rounds whole numbers."""
+    stack, x = build([conv(32, bias=False)], (4, 24, 24, 32)), np.round(9 * normal((4, 24, 24, 32))).clip(0)
+    stack.params["conv1.weight"] = np.round(100 * normal((32, 32, 3, 3)))
+    is_rounded = (np.asarray(stack(x)) != reference(stack, x)).reshape(4, 6, 4, 6, 4, 32).any((2, 4, 5))
+    assert is_rounded.mean() > 0.95
+
+
+@pytest.mark.parametrize("background", ["blank", "flat", "stripes", "tiles"])
+def test_ties_and_blank_cells_behind_winograd_get_the_exact_gradient(background):
+    """With no bias yet, a blank background sits right on the kink of each ReLU."""
+    layers, shape = [conv(32), RELU, POOL, conv(64), RELU, POOL | {"size": 3, "stride": 2}, dense(10)], (16, 40, 40, 1)
+    pattern = {
+        "blank": [[0]],
+        "flat": [[1]],
+        "stripes": [[1, 1, 2, 2]],
+        "tiles": np.kron([[1, 2], [3, 4]], np.ones((2, 2))),
+    }
+    x = np.tile(pattern[background], (16, 40, 40))[:, :40, :40, None].astype(float)
+    x[:, 9:23, 14:30] = normal((16, 14, 16, 1))
+    stack, exact = runner.build(layers, shape), runner.build(layers, shape, dtype="float64", lowering="plain")
+    assert stack.lowerings(16, train=True)["conv2"] == "winograd"
+    found, expected = (jax.tree.leaves(pullbacks(each)(x, normal((16, 10), 1))) for each in (stack, exact))
+    assert max(map(relative_error, found, expected)) < 1e-5
+
+
+POOLED = [(conv(6, 5), (3, 15, 14, 1)), (conv(40), (3, 21, 22, 40)), (conv(9, groups=3), (2, 9, 8, 7, 6))]
+
+
+@pytest.mark.parametrize(("layer", "shape"), POOLED, ids=["narrow", "wide", "volume"])
+def test_gradients_through_a_fused_max_pool(layer, shape):
+    with guard_pages():
+        assert_like_plain([layer, RELU, POOL], shape)
+
+
 def test_a_long_sum_of_equal_terms_follows_the_rule():
     stack, x = build([dense(16)], (12, 300_000)), np.ones((12, 300_000), "float32")
     stack.params["dense1.weight"] = np.full((16, 300_000), 0.1)
@@ -98,17 +187,30 @@ def test_random_stacks_keep_within_their_buffers(seed):
 
 
 EVERY_KERNEL = [
-    *(conv(17), RELU, POOL, conv(19, stride=2), NORM, RELU, conv(19, groups="depthwise"), POOL | {"stride": 1}),
+    *(
+        conv(17),
+        RELU,
+        POOL,
+        conv(33),
+        RELU,
+        POOL,
+        conv(19, stride=2),
+        NORM,
+        RELU,
+        conv(19, groups="depthwise"),
+        POOL | {"stride": 1},
+    ),
     *({"type": "global_pool"}, dense(3)),
 ]
 
 
 def test_every_kernel_compiles_for_neon_and_is_right_at_its_width():
-    x = normal((3, 13, 14, 2))
+    x = normal((3, 29, 30, 2))
     with compiling_for_neon() as objects, guard_pages():
-        found = trainer(build(EVERY_KERNEL, x.shape), x)()
+        stack = build(EVERY_KERNEL, x.shape)
+        found, lowerings = trainer(stack, x)(), stack.lowerings(3, train=True)
     expected = trainer(build(EVERY_KERNEL, x.shape, lowering="plain"), x)()
-    assert len(objects) > 20
+    assert len(objects) > 20 and "winograd" in lowerings.values()
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), found, expected)
 
 
@@ -126,7 +228,7 @@ def test_offsets_may_pass_32_bits():
 
 def test_without_the_generator_layers_keep_stock_jax(monkeypatch):
     monkeypatch.setattr(processor, "host", lambda: None)
-    x = normal((2, 9, 9, 2))
+    x = normal((2, 19, 19, 2))
     stack = build(EVERY_KERNEL, x.shape)
     assert set(stack.lowerings(2).values()) == set(stack.lowerings(2, train=True).values()) == {"plain"}
     assert relative_error(stack(x), reference(stack, x)) < 1e-5

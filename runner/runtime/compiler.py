@@ -17,7 +17,11 @@ from runner import program_cache
 from runner.machine import cpu_facts, usable_cores
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_cpu_prefer_vector_width": 512},  # A wish: processors without AVX-512 use what they have.
+    "cpu": {
+        "xla_cpu_prefer_vector_width": 512,  # A wish: processors without AVX-512 use what they have.
+        # The usual order starts everything as early as it can, which holds a tenth more memory in training.
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    },
     "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
 }
 

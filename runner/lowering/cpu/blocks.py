@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from runner.lowering.cpu.code import Code, ceil_div
+from runner.lowering.cpu.code import CACHE_LINE, Code, ceil_div
 from runner.lowering.cpu.geometry import Axis
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
+
+_PIECE_LINES = 8  # Cache lines that are prefetched together.
 
 
 def strides(shape: Sequence[int], unit: int = 1) -> list[int]:
@@ -178,6 +180,22 @@ class Blocks:
             with code.when(~inside):
                 _fill(to, channels, padding)
 
+    def prefetch(self, x: Pointer, origin: Sequence[Index], total: int, turn: Index, turns: int) -> None:
+        """Start to fetch a share of what `stage` will read. Over all the turns, memory is then busy beside the sums."""
+        code, line = x.code, CACHE_LINE // x.dtype.itemsize
+        if not all(staged.is_stretch for staged in self.staged) or any(axis.unpool > 1 for axis in self.axes):
+            return
+        lines = ceil_div(self.shape[-1] * total, line)
+        pieces = (*self.shape[:-1], ceil_div(lines, _PIECE_LINES))
+        starts = zip(origin, self.axes, self.staged, strict=True)
+        steps = strides([axis.input for axis in self.axes], total)
+        x += dot([start * axis.step + int(staged.inputs[0]) for start, axis, staged in starts], steps)
+        each = ceil_div(math.prod(pieces), turns)
+        with code.loop(turn * each, code.minimum((turn + 1) * each, math.prod(pieces))) as piece:
+            start = x + dot(unravel(piece, pieces), [*steps[:-1], _PIECE_LINES * line])
+            for number in range(min(lines, _PIECE_LINES)):
+                start.prefetch(number * line)
+
 
 def _if_won(dy: Pointer, winners: Pointer, cell: Int, at: Index, lanes: "Index | None") -> Vector:
     return dy.code.where(winners.load(at, lanes).equals(dy.code.splat(cell)), dy.load(at, lanes), 0)
@@ -206,17 +224,20 @@ class Pixels:
         self._windows, self._pixels = (code.scratch(blocks.pixels, "int64") for _ in range(2))
         self.count = code.variable(0)
 
-    def add(self, counts: Sequence[Index], window: Index, pixel: Index, steps: Sequence[int], gaps: Any = None) -> None:
-        """A box of outputs, from its first one on. Along each axis they are neighbours, or `gaps` apart."""
+    def add(
+        self, counts: Sequence[Index], window: Index, pixel: Index, steps: Sequence[int], gaps: Sequence[int]
+    ) -> None:
+        """A box of outputs, from its first one on. Along each axis they lie `gaps` apart."""
         pooled = [step * axis.pool for step, axis in zip(self._blocks.window_steps, self._blocks.axes, strict=True)]
         with loops(self.code, counts) as cell:
-            cell, at = [index * gap for index, gap in zip(cell, gaps, strict=True)] if gaps else cell, self.count.value
+            cell, at = [index * gap for index, gap in zip(cell, gaps, strict=True)], self.count.value
             self._windows[at], self._pixels[at] = window + dot(cell, pooled), pixel + dot(cell, steps)
             self.count.value = at + 1
 
-    def add_block(self, origin: Sequence[Index], phase: Index = 0) -> None:
-        counts, first, steps = self._blocks.outputs(self.code, origin, phase)
-        self.add(counts, 0, first, steps)
+    def add_block(self, origin: Sequence[Index], phase: Index = 0, side: int = 1) -> None:
+        """One for every `side` along the last axis."""
+        (*counts, last), first, steps = self._blocks.outputs(self.code, origin, phase)
+        self.add([*counts, last // side], 0, first, steps, [1] * len(counts) + [side])
 
     def window(self, entry: Index) -> Any:
         return self._windows[entry]

@@ -46,8 +46,12 @@ class _Columns(Kernel):
         return min(max(_ITEM_VALUES // self.shape[-1], _LEAST_ROWS), _MOST_ROWS)
 
     @property
-    def items(self) -> int:
+    def runs(self) -> int:
         return ceil_div(self.rows, self.rows_each)
+
+    @property
+    def items(self) -> int:
+        return self.runs
 
     @property
     def cost(self) -> float:
@@ -157,3 +161,93 @@ class Pullback(_Columns):
             return [cotangent] if x is None else [cotangent, cotangent * (place.read(x) - place.of_channel(mean))]
 
         self.add_up(item, terms, [sums + (item * self.sums + place) * self.shape[-1] for place in range(self.sums)])
+
+
+@dataclass(frozen=True)
+class _Merge(_Columns):
+    """Merges the sums that a kernel of the same shape gave run by run. An item is a vector of channels."""
+
+    @property
+    def items(self) -> int:
+        return ceil_div(self.shape[-1], self.cpu.lanes)
+
+    @property
+    def cost(self) -> float:
+        return 4 * self.runs * self.items
+
+    def place(self, item: Int) -> _Place:
+        channel = item * self.cpu.lanes
+        return _Place(channel, channel, self.shape[-1] - channel if self.shape[-1] % self.cpu.lanes else None)
+
+    def total(self, code: Code, term: Callable[[Int], Vector]) -> Vector:
+        """Over the runs, in two levels, which round less."""
+        total = code.variable(0.0)
+        with code.loop(0, self.runs, _MOST_ROWS) as first:
+            part = code.variable(0.0)
+            with code.loop(first, code.minimum(first + _MOST_ROWS, self.runs)) as run:
+                part.value += term(code.integer(run))
+            total.value += part.value
+        return total.value
+
+    def sum(self, place: _Place, sums: Pointer, count: int) -> Vector:
+        """Of the first of each run's `count` sums."""
+        return self.total(sums.code, lambda run: place.read(sums + run * (count * self.shape[-1])))
+
+
+@dataclass(frozen=True)
+class Totals(_Merge):
+    """From the one sum of a `Pullback`: a bias's gradient."""
+
+    @property
+    def results(self) -> Any:
+        return self.array(self.shape[-1])
+
+    def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
+        place = self.place(item)
+        place.write(results, self.sum(place, arguments[0], 1))
+
+
+@dataclass(frozen=True)
+class Statistics(_Merge):
+    """From `Moments` and a batchnorm's weight: the mean, the variance, 1 / deviation, and the weight times that."""
+
+    eps: float
+
+    @property
+    def results(self) -> Any:
+        return (self.array(self.shape[-1]),) * 4
+
+    def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
+        (moments, weight), place, channels = arguments, self.place(item), self.shape[-1]
+        mean = self.sum(place, moments, 2) / self.rows
+
+        def squares(run: Int) -> Vector:
+            own, count = moments + run * (2 * channels), code.splat(self.row_count(run))
+            shift = place.read(own) / count - mean
+            return (shift * count).fma(shift, place.read(own + channels))
+
+        variance = self.total(code, squares) / self.rows
+        inverse = 1 / (variance + self.eps).sqrt()
+        for result, value in zip(results, (mean, variance, inverse, place.read(weight) * inverse), strict=True):
+            place.write(result, value)
+
+
+@dataclass(frozen=True)
+class StatisticsPullback(_Merge):
+    """From the two sums of a `Pullback` and the last two `Statistics`: the gradients of the weight and the bias.
+
+    Each value also answers for its part in the variance and in the mean, by the last two results.
+    """
+
+    @property
+    def results(self) -> Any:
+        return (self.array(self.shape[-1]),) * 4
+
+    def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
+        (sums, inverse, scale), place = arguments, self.place(item)
+        inverse, share = place.read(inverse), place.read(scale) / -self.rows
+        by_weight, by_bias = self.sum(place, sums + self.shape[-1], 2) * inverse, self.sum(place, sums, 2)
+        for result, value in zip(
+            results, (by_weight, by_bias, by_weight * inverse * share, by_bias * share), strict=True
+        ):
+            place.write(result, value)

@@ -9,7 +9,7 @@ from jax import lax
 
 from runner.layers.base import Array
 from runner.lowering.cpu import winograd
-from runner.lowering.cpu.columns import Pullback
+from runner.lowering.cpu.columns import Pullback, Totals
 from runner.lowering.cpu.derivatives import with_gradient
 from runner.lowering.cpu.direct import Direct
 from runner.lowering.cpu.epilogue import Epilogue
@@ -86,7 +86,8 @@ class Convolution:
         if self.epilogue.activations or wants_bias:
             activation = next(iter(self.epilogue.activations), None)
             before_activation, sums = Pullback(self.cpu, dy.shape, activation, int(wants_bias))(dy, y, None, None)
-            dz, bias_gradient = before_activation if activation else dy, sums.sum((0, 1)) if wants_bias else None
+            dz = before_activation if activation else dy
+            bias_gradient = Totals(self.cpu, dy.shape)(sums) if wants_bias else None
         adjoint = replace(self, geometry=self.geometry.adjoint(), epilogue=Epilogue())
         adjoint = replace(adjoint, transposed=not self.transposed, flipped=not self.flipped)
         unpooled = dz if winners is None else (dz, winners)

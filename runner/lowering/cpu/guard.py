@@ -22,7 +22,7 @@ from runner.lowering.cpu.kernel import Kernel
 from runner.lowering.cpu.values import Bool, Index, Int, Pointer, Vector
 
 _TOLERANCE, _ROUNDING = 1e-4, 2.0**-24  # float64 gets the same guard, and so is as much more accurate as it should be.
-_SMALL = 0.04  # t, as a share of a filter's mean weight.
+_SMALL = 0.08  # t, as a share of a filter's mean weight.
 _MARGIN = 2.0  # On the typical error. The bound itself is 5 to 50 times below S, which covers the rarer ones.
 _TINY_WEIGHT, _TINY_SQUARE, _HUGE = 1e-18, 1e-30, 1e38
 

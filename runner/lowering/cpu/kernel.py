@@ -16,7 +16,7 @@ from runner.lowering.cpu.processor import Cpu
 from runner.lowering.cpu.values import Int
 from runner.machine import usable_cores
 
-THREAD_COST = 8_000  # Less work than this takes no longer than waking a thread for it.
+THREAD_COST = 20_000  # Less work than this takes no longer than moving its data to another core.
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,13 @@ class Kernel:
     def module(self, structure: Any, dtypes: Sequence[np.dtype]) -> tuple[str, int]:
         """The LLVM code, and the bytes of scratch that each thread needs."""
         work, handler = Code(self.cpu, 4), Code(self.cpu, 1)
-        frame, thread, item, work.previous_item = work.arguments
+        frame, scratch, item, work.previous_item = work.arguments
         results, result_structure = jax.tree.flatten(self.results)
 
         def data(buffer: Int, dtype: Any) -> Any:
             return work.pointer(ffi.read(buffer, ffi.Buffer.data), dtype)
 
-        scratch = ffi.result(frame, len(results))
-        row = work.pointer(ffi.read(scratch, ffi.Buffer.dims), "int64")[1]
-        work.scratch_start = ceil_div(ffi.read(scratch, ffi.Buffer.data) + thread * row, CACHE_LINE) * CACHE_LINE
+        work.scratch_start = ceil_div(scratch, CACHE_LINE) * CACHE_LINE
         inputs = [data(ffi.argument(frame, place), dtype) for place, dtype in enumerate(dtypes)]
         outputs = [data(ffi.result(frame, place), result.dtype) for place, result in enumerate(results)]
         self.write(work, item, structure.unflatten(inputs), jax.tree.unflatten(result_structure, outputs))

@@ -36,7 +36,7 @@ def register(text: str, cpu: Cpu) -> str:
     name = _name(text, cpu.processor)
     with _lock:
         if not _engines:
-            for symbol, location in threads.system_functions().items():
+            for symbol, location in threads.system_symbols().items():
                 llvm.add_symbol(symbol, location)
             launcher = module_text(threads.functions(replace(cpu, dtype=np.dtype("float32"))))
             engine = _load(_name(launcher, cpu.processor), launcher, cpu)

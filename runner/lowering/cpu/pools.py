@@ -19,7 +19,7 @@ class _Fold(Sliding):
     neutral = 0.0  # What padding holds, and the first result starts from.
 
     @property
-    def rows(self) -> int:  # type: ignore[override]
+    def rows(self) -> int:
         return min(max(6 // self.vectors, 1), self.blocks.pixels)
 
     @property

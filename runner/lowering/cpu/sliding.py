@@ -28,6 +28,7 @@ class Part:
     set: Any
     panel: Any
     channel: Any  # The first output channel.
+    number: Any  # Of the item.
     lanes: list[Any]  # How many lanes of each of the panel's vectors hold a filter; None for all.
 
 
@@ -55,11 +56,10 @@ class Sliding(Kernel):
     def panels(self) -> int:
         return ceil_div(self.geometry.filters, self.width)
 
-    @cached_property
-    def rows(self) -> int:
-        """The pooled outputs in a register tile."""
-        cells = self.geometry.pool_cells
-        return tile.best_rows(self.cpu, self.blocks.pixels // cells, self.vectors, cells)
+    @property
+    def side(self) -> int:
+        """The pooled outputs along the last axis that one entry in a list of pixels stands for."""
+        return 1
 
     @property
     def chunk(self) -> int:
@@ -76,7 +76,8 @@ class Sliding(Kernel):
     @cached_property
     def blocks(self) -> Blocks:
         axes = self.geometry.merged_axes()
-        return Blocks.largest(axes, [axis.pool for axis in axes], self.pitch, self.fits)
+        units = [*(axis.pool for axis in axes[:-1]), axes[-1].pool * self.side]
+        return Blocks.largest(axes, units, self.pitch, self.fits)
 
     def fits(self, blocks: Blocks) -> bool:
         """Blocks should stay in cache and give every core some, but be large enough to repay reading the weights."""
@@ -115,7 +116,7 @@ class Sliding(Kernel):
         block, own_set, panel = unravel(item, (self.blocks.count, self.geometry.sets, self.panels))
         starts, in_last = range(0, self.width, lanes), filters - (self.panels - 1) * self.width
         counts = [None if start + lanes <= in_last else filters - start - panel * self.width for start in starts]
-        return Part(self.blocks.origin(block), own_set, panel, own_set * filters + panel * self.width, counts)
+        return Part(self.blocks.origin(block), own_set, panel, own_set * filters + panel * self.width, item, counts)
 
     def is_new_block(self, item: Int) -> Any:
         """Otherwise the thread's scratch still holds what it prepared for another panel."""
@@ -131,11 +132,18 @@ class Sliding(Kernel):
         self.blocks.stage(staged, x, part.origin, geometry.inputs, part.set * total + start, channels, fill)
         return staged
 
+    def prefetch_next(self, x: Any, part: Part, turn: Index, turns: int) -> None:
+        """Call it so many `turns` during an item, to fetch the next block's input."""
+        items = self.geometry.sets * self.panels
+        if self.blocks.count > 1 and isinstance(x, Pointer):
+            origin = self.blocks.origin(part.number // items + 1)
+            self.blocks.prefetch(x, origin, self.geometry.inputs, part.number % items * turns + turn, items * turns)
+
     @contextmanager
     def each_phase(self, code: Code, part: Part) -> Iterator[tuple[Any, Pixels]]:
         with code.loop(self.phases) as phase:
             pixels = Pixels(code, self.blocks)
-            pixels.add_block(part.origin, phase)
+            pixels.add_block(part.origin, phase, self.side)
             yield phase, pixels
 
     @contextmanager

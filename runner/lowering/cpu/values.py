@@ -241,9 +241,9 @@ class Pointer(Value):
         else:
             code.intrinsic(f"masked.store.{suffix}.p0", "void", f"{stored} {name}", at, "i32 1", mask)
 
-    def prefetch(self, offset: Index) -> None:
+    def prefetch(self, offset: Index, *, to_write: bool = False) -> None:
         """A hint, which may point anywhere."""
-        self.code.intrinsic("prefetch.p0", "void", self + offset, "i32 0", "i32 3", "i32 1")
+        self.code.intrinsic("prefetch.p0", "void", self + offset, f"i32 {int(to_write)}", "i32 3", "i32 1")
 
     def _vector_type(self) -> tuple[str, str]:
         lanes, kind = self.code.lanes, "f" if self.dtype.kind == "f" else "i"

@@ -141,6 +141,10 @@ class Winograd(Direct):
         return tile.best_shape(self.cpu, 60, self.geometry.filters, most_vectors=most)[1]
 
     @property
+    def side(self) -> int:
+        return 1
+
+    @property
     def fold(self) -> int:
         return 1
 
@@ -174,10 +178,10 @@ class Winograd(Direct):
             self._sort_tiles(part, staged, guard, tiles, refused)
             counts[0], counts[1] = tiles.count.value, refused.count.value
         tiles.count.value, refused.count.value = counts[0], counts[1]
-        operands = operands._replace(x=staged, weights=packed)
-        tiles.multiply(transformed, part)
+        operands = operands._replace(weights=packed)
+        tiles.multiply(transformed, part, operands.x)
         self._finish_tiles(part, tiles, operands, results)
-        self.convolve(part, 0, refused, operands, results)
+        self.convolve(part, 0, refused, staged, operands, results)
 
     def _output_steps(self) -> list[int]:
         """Pixels between a tile's neighbouring outputs."""
@@ -202,7 +206,7 @@ class Winograd(Direct):
                 refused.add(counts, start * self.pitch, first_pixel + dot(corner, steps), steps, gaps)
 
     def _finish_tiles(self, part: Part, tiles: "_Tiles", operands: Operands, results: Any) -> None:
-        code, geometry = operands.x.code, self.geometry
+        code, geometry = operands.weights.code, self.geometry
         sums, steps = code.scratch(math.prod(self.sides) * code.lanes), strides(self.sides, code.lanes)
         pools = [axis.pool for axis in geometry.axes]
         vectors = code.minimum(ceil_div(geometry.filters - part.channel, code.lanes), self.vectors)
@@ -253,10 +257,11 @@ class _Tiles:
             place[number] if side * axis.dilation > 1 else 1 for place, side, axis in sides
         ]
 
-    def multiply(self, weights: Pointer, part: Part) -> None:
+    def multiply(self, weights: Pointer, part: Part, x: Any) -> None:
         code, kernel, depth = self._code, self._kernel, self._kernel.geometry.depth
         pace, matrix = ceil_div(kernel.width, self._groups), (depth + 1) * kernel.width
         with code.loop(kernel.cells) as cell, code.loop(ceil_div(self.count.value, self._rows)) as group:
+            kernel.prefetch_next(x, part, cell * self._groups + group, kernel.cells * self._groups)
             first, own = group * self._rows, weights + (part.panel * kernel.cells + cell) * matrix
             products, inputs = (
                 tile.Tile(code, self._rows, kernel.vectors),
