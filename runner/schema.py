@@ -11,7 +11,8 @@ from pydantic.json_schema import models_json_schema
 
 from runner.config.experiment import Experiment
 from runner.config.training import Train
-from runner.graph.expansion import REPLACES
+from runner.graph.expansion import CLASSES, REPLACES
+from runner.graph.tuning import Tuning, tuning_keys
 from runner.layers.named_kernels import NAMED_KERNELS
 from runner.layers.registry import BUILT_IN
 
@@ -32,7 +33,7 @@ _WAYS_TO_SAY_OFF = (None, False, "off", "none")
 
 def experiment_schema() -> Schema:
     """In draft 7, which editors know best. No top-level key is required, since a file may inherit it."""
-    models: list[type[BaseModel]] = [Experiment, *BUILT_IN.values()]
+    models: list[type[BaseModel]] = [Experiment, Tuning, *BUILT_IN.values()]
     _, found = models_json_schema([(model, "validation") for model in models], ref_template=_REFERENCE)
     definitions = found["$defs"]
     _describe_free_fields(definitions)
@@ -72,6 +73,9 @@ def _describe_free_fields(definitions: Schema) -> None:
     ]
     for layer in BUILT_IN.values():
         fields[layer.__name__] |= {"type": {}, "from": _FROM, REPLACES: {"type": "string"}}
+        fields[layer.__name__] |= {key: fields["Tuning"][key] for key in tuning_keys(layer)}
+        for key in fields[layer.__name__].keys() & {"units", "filters"}:
+            fields[layer.__name__][key] = {"anyOf": [fields[layer.__name__][key], {"enum": [CLASSES]}]}
 
 
 def _block_definition(layers: Schema) -> Schema:
@@ -82,7 +86,7 @@ def _block_definition(layers: Schema) -> Schema:
 def _set_entries() -> Iterator[tuple[str, Schema]]:
     """For a selector that is a built-in type, both nested and dotted. One that is a name takes anything."""
     for kind, layer in BUILT_IN.items():
-        keys = ["from", *(key for key in layer.model_fields if key != "name")]
+        keys = ["from", *tuning_keys(layer), *(key for key in layer.model_fields if key != "name")]
         fields = {key: _reference(f"{layer.__name__}/properties/{key}") for key in keys}
         own = {"type": "object", "properties": fields, "additionalProperties": False}
         yield kind, {"anyOf": [own, {"type": "object", "required": ["type"]}]}

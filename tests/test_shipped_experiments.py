@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 from commands import QUICK
+from safetensors.numpy import load_file
 
 import runner
 from runner.config.composition import Library
@@ -11,13 +12,16 @@ from runner.data.inputs import open_input
 # Downloads are replaced, and training is cut short. What the full experiments find is in docs/experiments.md.
 SHORTENED = {
     "fashion_mnist": ["input={source:digits,resize:28,limit:40}", "train.epochs=1"],
+    "finetune": ["weights=null", "input={source:digits,resize:32,limit:40,mean:0,std:1,crop:32}", "train.epochs=1"],
     "layer_choices": ["seed=0", "train.epochs=1", "input.limit=40"],
     "lenet": ["train.epochs=1", "input.limit=40"],
     "relu_vs_sigmoid": ["seed=0", "train.epochs=1", "input.limit=40"],
     "resnet18": ["weights=null", "input.crop=32"],
+    "segment": ["train.epochs=1", "input.limit=20"],
     "shift_tolerance": ["seed=0", "train.epochs=1", "input.limit=40", "input.shift=[0,1]"],
 }
 WITH_TESTS_OF_THEIR_OWN = {"textbook", "padding", "pooling", "edges", "vanishing_gradient", "signal", "checkerboard"}
+WITH_TESTS_OF_THEIR_OWN |= {"learn_kernel", "denoise"}
 
 
 def plane(name, *overrides):
@@ -58,3 +62,24 @@ def test_the_signal_has_the_steps_that_its_header_promises():
 def test_transposed_convolutions_alone_leave_a_checkerboard():
     spread = {row["set.up.type"]: row["output_std"] for row in runner.run("checkerboard", ["seed=0"]).rows}
     assert spread["resize_conv"] < 1e-6 < 0.1 < min(spread["transposed_3x3"], spread["transposed_4x4"])
+
+
+def test_sobel_is_recovered_from_one_pair():
+    result = runner.run("learn_kernel", QUICK)
+    learned = load_file(result.dir / "weights.safetensors")["conv1.weight"][0, 0]
+    np.testing.assert_allclose(learned, [[-1, 0, 1], [-2, 0, 2], [-1, 0, 1]], atol=1e-3)
+    assert "train_mae" in result.record["metrics"] and not any("test" in key for key in result.record["metrics"])
+
+
+def test_the_denoiser_beats_every_gaussian_blur_even_when_cut_short():
+    result = runner.run("denoise", ["train.epochs=10", *QUICK])
+    spec = InputSpec.parse({"source": "sample_patches", "target": "input", "noise": 0.1})
+    _, noisy, clean = next(open_input(spec, 0, training=True).batches(999, np.float64))
+
+    def psnr(pictures):
+        return np.mean(-10 * np.log10(((pictures - clean) ** 2).mean((1, 2, 3))))
+
+    blurs = (scipy.ndimage.gaussian_filter(noisy, sigma, axes=(1, 2)) for sigma in np.arange(0.5, 3, 0.05))
+    assert result.record["metrics"]["test_psnr"] == pytest.approx(psnr(result.output), abs=1e-4)
+    assert psnr(result.output) > max(map(psnr, blurs)) + 1
+    assert len(list((runner.load(result.dir).predict("sample").dir / "images").iterdir())) == 1

@@ -18,20 +18,21 @@ OURS = ["-m", "runner", f"input.source={DATA}", "train.epochs=2", "timing.repeat
 OURS += [f"layers=[{STAGE.format(32)},{STAGE.format(64)},{{type:dense,units:10}}]"]
 
 
-def _against(watch: Stopwatch, mode: str) -> None:
-    script = [str(Path(__file__).parent / "rivals" / "torch_training.py"), DATA, "0", mode]
-    ours, theirs = costs = watch.medians({"runner": OURS, f"PyTorch script, {mode}": script})
+def compare_training(watch: Stopwatch, command: list[str], rival: str, *arguments: str) -> None:
+    """The last of the rival script's `arguments` is its mode."""
+    script = [str(Path(__file__).parent / "rivals" / rival), *arguments]
+    ours, theirs = costs = watch.medians({"runner": command, f"PyTorch script, {arguments[-1]}": script})
     accuracies = " and ".join(re.findall(r"test +accuracy ([\d.]+)", cost.printed)[0] for cost in costs)
     print(f"  {theirs.seconds / ours.seconds:.2f} times as fast; test accuracies {accuracies}; ", end="")
     print(f"{ours.megabytes:.0f} MB and {theirs.megabytes:.0f} MB")
 
 
 def eager(watch: Stopwatch) -> None:
-    _against(watch, "eager")
+    compare_training(watch, OURS, "torch_training.py", DATA, "0", "eager")
 
 
 def compiled(watch: Stopwatch) -> None:
-    _against(watch._replace(repeats=1), "compile")
+    compare_training(watch._replace(repeats=1), OURS, "torch_training.py", DATA, "0", "compile")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What a run or a sweep gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from runner.record.record import Record
 from runner.record.results import Row, load_results
 from runner.record.saved_output import output_files
 from runner.runtime.job_cache import JobCache
-from runner.tasks.classification import Classification
+from runner.tasks.base import Task
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Result(_Shown):
     record: Record
     _names: Sequence[str] | None  # Of inputs whose sizes differ.
     _unsaved: list[np.ndarray]
-    _task: Classification | None
+    _task: Task | None
 
     @cached_property
     def output(self) -> Any:
@@ -44,21 +44,36 @@ class Result(_Shown):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @property
-    def probabilities(self) -> np.ndarray:
-        """[examples, classes]."""
-        task, scores = self._scores()
-        return np.exp(task.log_probabilities(scores))
+    def predictions(self) -> Any:
+        """In the form of the targets: class numbers, masks, rows of 0 and 1, or values."""
+        return self._read(self._require_task().predictions)
 
     @property
-    def classes(self) -> list[str | int | None]:
-        """Each example's likeliest class: its name, or its number if it has none. None for an output of NaN."""
-        task, scores = self._scores()
-        return [likeliest[0][0] for likeliest in task.ranked(scores, 1)]
+    def probabilities(self) -> Any:
+        """Of each class or label, along the last axis."""
+        if not (task := self._require_task()).has_classes:
+            raise AttributeError("the output is values, not class scores; see .predictions")
+        return self._read(task.probabilities)
 
-    def _scores(self) -> tuple[Classification, np.ndarray]:
+    @property
+    def classes(self) -> list[Any]:
+        """Each example's likeliest class, or its list of labels: names, or else numbers. None for an output of NaN."""
+        task = self._require_task()
+        if task.has_cells or not task.has_classes:
+            raise AttributeError("the output does not classify whole examples; see .predictions")
+        return task.names_of(self.predictions)
+
+    def _require_task(self) -> Task:
         if self._task is None:
-            raise AttributeError("the output is not class scores; see .output")
-        return self._task, np.concatenate(list(self.output.values())) if self._names else self.output
+            raise AttributeError("the output is not class scores or other predictions; see .output")
+        return self._task
+
+    def _read(self, reading: Callable[[np.ndarray], np.ndarray]) -> Any:
+        """Like `output`, a dict where sizes differ."""
+        if not self._names:
+            return reading(self.output)
+        found = {name: reading(output) for name, output in self.output.items()}
+        return found if self._require_task().has_cells else np.concatenate(list(found.values()))
 
     def __repr__(self) -> str:
         return f"Result(dir={str(self.dir)!r}, output shape {self.record['output']['shape']})"

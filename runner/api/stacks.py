@@ -51,6 +51,8 @@ def build(
         )
     arguments, settings = _BuildArguments.parse({"input_shape": input_shape, "seed": seed}), Compute.parse(compute)
     expansion = expand(layers, blocks=blocks)
+    if expansion.unsized:
+        raise ConfigError(f"{expansion.unsized[0]}: a stack alone has no data to count classes from; give a number")
     nodes = infer_shapes(expansion.links, arguments.input_shape[1:])
     given = None
     if weights is not None:

@@ -14,8 +14,9 @@ from runner.layers.registry import imports_allowed
 from runner.record.comparison import compare, sort_rows
 from runner.record.spreadsheet import csv_text
 from runner.runtime.job_cache import JobCache
+from runner.tasks.metrics import SPLITS, leading_keys
 
-_MEASURES = ("output_shape", "val_accuracy", "test_accuracy", "median_ms", "time_ratio", "time", "output", "output_gap")
+_MEASURES = ("median_ms", "time_ratio", "time", "output", "output_gap")
 _GATES = {"slower": "time", "differs": "output"}
 
 
@@ -37,7 +38,8 @@ def compare_runs(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> i
     root = os.path.commonpath([Path(row["dir"]).absolute().parent for row in rows])
     for row in rows:
         row["run"] = os.path.relpath(row["dir"], root)
-    measures = [key for key in (*_MEASURES, options.sort) if any(row.get(key) is not None for row in rows)]
+    wanted = ("output_shape", *leading_keys(rows, *SPLITS), *_MEASURES, options.sort)
+    measures = [key for key in wanted if any(row.get(key) is not None for row in rows)]
     # The batch's time alone would mislead where batches differ.
     if len({round(row["median_ms"] / row["ms_per_example"]) for row in rows if row["ms_per_example"]}) > 1:
         measures.insert(measures.index("median_ms") + 1, "ms_per_example")

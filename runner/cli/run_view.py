@@ -12,10 +12,12 @@ from runner.graph.expansion import INPUT
 from runner.job.preparation import Job
 from runner.job.remarks import Remark, remarks_on
 from runner.job.single import Run
+from runner.layers.conv import Conv
 from runner.memory import in_units
 from runner.record.record import Record
 from runner.record.wording import shown
-from runner.tasks.base import Task, validation_keys
+from runner.tasks.base import Task
+from runner.tasks.metrics import validation_keys
 
 _SMALL_SIDE, _SMALL_PLANES, _SMALL_ROW, _SMALL_STACK = 16, 4, 32, 24
 _MOST_REMARKS = 40
@@ -35,7 +37,8 @@ def show_stack(job: Job) -> None:
     rows: list[list[Any]] = [["input", sizes, dims(shape), None, None, None]]
     for entry, node, before in zip(entries, job.nodes, [INPUT, *(node.name for node in job.nodes)], strict=False):
         sources = " and ".join("input" if source == INPUT else source for source in node.sources)
-        settings = "; ".join(filter(None, [entry["settings"], f"from {sources}" * (node.sources != (before,))]))
+        wiring = f"from {sources}" * (node.sources != (before,))
+        settings = "; ".join(filter(None, [entry["settings"], wiring, node.tuning.describe() * bool(node.weights)]))
         sizes_and_costs = dims(entry["output_shape"]), entry["params"], entry["flops"], dims(entry["receptive_field"])
         rows.append([entry["name"], settings, *sizes_and_costs])
     rows.append(["total", None, None, *(sum(entry[key] for entry in entries) for key in ("params", "flops")), None])
@@ -81,6 +84,10 @@ def _walkthrough(run: Run) -> Iterator[str]:
     yield from _values("input", x)
     for node in job.nodes:
         bank = getattr(node.layer, "bank", None)
+        if job.experiment.train.epochs and isinstance(node.layer, Conv) and node.learns:
+            kernels = run.stacks.weights[f"{node.name}.weight"]
+            if _is_small((learned := np.moveaxis(kernels, 1, -1)).shape):
+                yield from _values(f"{node.name}'s learned kernel", learned)
         if bank is not None and _is_small([*bank.shape, 1]):
             yield from _values(f"{node.name}'s kernel, as laid over the input", np.moveaxis(bank, 0, -1)[None])
         if _is_small(outputs[node.name].shape):
@@ -106,7 +113,7 @@ def _findings(record: Record, task: Task | None) -> Iterator[str]:
         scale = f"black is {shown(images['black'])}, white is {shown(images['white'])}"
         yield labelled("images", f"{images['count']:,} in {images['folder']}/; {scale}")
     if task and "epochs" in metrics:
-        keys = ("loss", *validation_keys(task.metrics[:1]))
+        keys = ("loss", validation_keys(task)[0])
         facts = [f"{key} {shown(metrics[key])}" for key in keys if metrics[key] is not None]
         kept = [f"kept epoch {metrics['kept_epoch']}"] * (metrics["kept_epoch"] != metrics["epochs"])
         yield labelled(
@@ -114,8 +121,8 @@ def _findings(record: Record, task: Task | None) -> Iterator[str]:
         )
     for split, which in (("test", ""), ("train", " that the weights were trained or validated on")):
         if task and (count := metrics.get(f"{split}_examples")):
-            figures = (f"{metric.label} {metrics[f'{split}_{metric.name}']:.4f}" for metric in task.metrics)
-            yield labelled(split, f"{', '.join(figures)}, on {count:,} examples{which}")
+            figures = (f"{metric.label} {metric.shown(metrics[f'{split}_{metric.name}'])}" for metric in task.metrics)
+            yield labelled(split, f"{', '.join(figures)}, on {count:,} example{'s' * (count > 1)}{which}")
     if "top_classes" in metrics:
         ranked = (f"{name} {chance:.1%}" for name, chance in metrics["top_classes"] if math.isfinite(chance))
         yield labelled("classes", "; ".join(ranked))

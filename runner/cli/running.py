@@ -44,12 +44,12 @@ def run_experiment(options: argparse.Namespace) -> int:
     return 0
 
 
-def carry_out(run: "Run", cpu_devices: int | None = None) -> tuple[Path, Record]:
+def carry_out(run: "Run") -> tuple[Path, Record]:
     from runner.cli.run_view import show_result, show_stack
 
     show_stack(run.job)
     with lasting_objects():
-        setup_jax(cpu_devices)
+        setup_jax()
     try:
         with progress_bar() as progress:
             folder, record = run.start(progress)

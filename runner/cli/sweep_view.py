@@ -11,27 +11,22 @@ from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, columns, search_results
 from runner.record.wording import shown
 from runner.sweep.validation import Plan
+from runner.tasks.metrics import SPLITS, leading_keys
 
 _MOST_ROWS = 100
 _MOST_ERRORS = 10
 # For a terminal's width. The files hold every column.
-_TRAINED = (
-    "params",
-    "flops",
-    "median_ms",
-    "train_s",
-    "grad_ratio",
-    "mean_val_accuracy",
-    "val_accuracy",
-    "test_accuracy",
-)
+_TRAINED = ("params", "flops", "median_ms", "train_s", "grad_ratio")
 _UNTRAINED = ("output_shape", "flops", "compile_ms", "median_ms", "ci95_low_ms", "ci95_high_ms", "backward_ms")
 
 
 def _worth_showing(rows: Sequence[Row]) -> list[str]:
     """The measures worth a column: those that some row has."""
     is_trained = any(row.get("train_s") is not None for row in rows)
-    wanted = _TRAINED if is_trained else (*_UNTRAINED, "output_mean", "test_accuracy")
+    wanted = [
+        *(_TRAINED if is_trained else (*_UNTRAINED, "output_mean", "output_std")),
+        *leading_keys(rows, "mean_val_", *SPLITS),
+    ]
     return [key for key in wanted if any(row.get(key) is not None for row in rows)]
 
 

@@ -11,7 +11,7 @@ Direction = Literal["auto", "maximize", "minimize"]
 
 
 class Search(Spec):
-    metric: str = "val_accuracy"
+    metric: str = "auto"  # The one that early stopping watches.
     direction: Annotated[Direction, one_of(Direction, max="maximize", min="minimize")] = "auto"
     trials: Count = 20
     space: dict[str, Any] = Field(default_factory=dict)
@@ -21,13 +21,14 @@ class Search(Spec):
     def _spare_the_test_split(cls, metric: str) -> str:
         metric = metric.rpartition(".")[2]
         if metric.startswith("test_"):
-            raise ValueError(f"searching on {metric} would tune on the test split; use val_accuracy")
+            raise ValueError(
+                f"searching on {metric} would tune on the test split; use val_{metric.removeprefix('test_')}"
+            )
         return metric
 
     @property
     def maximize(self) -> bool:
-        if self.direction == "auto":
-            return self.metric.endswith(("accuracy", "_per_s"))
+        """Once `metric` and `direction` are settled: see `runner.tasks.metrics.settled`."""
         return self.direction == "maximize"
 
 

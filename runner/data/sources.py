@@ -19,6 +19,7 @@ from runner.data.examples import RandomExamples
 from runner.data.file_tables import listed_pictures
 from runner.data.folder_sources import FolderReader
 from runner.data.folders import IMAGE_SUFFIXES, Folder, pictures_matching
+from runner.data.generated import GENERATED
 from runner.data.given_targets import target_pictures, with_given_targets
 from runner.data.guards import naming, reading
 from runner.data.idx import find_idx_files, idx_dataset
@@ -32,7 +33,7 @@ from runner.data.targets import Hints
 from runner.errors import ConfigError, brief, dims, offer
 from runner.machine import user_path
 
-SOURCE_NAMES = ("random", "sample", "digits", *named.DOWNLOADS)
+SOURCE_NAMES = ("random", "sample", "digits", *GENERATED, *named.DOWNLOADS)
 
 
 def open_source(spec: InputSpec, seed: int, hints: Hints, *, wants_labels: bool) -> Dataset:
@@ -70,10 +71,11 @@ def _named(name: str, spec: InputSpec, seed: int, hints: Hints, notes: Notes) ->
         return Dataset(Part.whole(RandomExamples(spec.shape or (), spec.layout, seed)))
     if name == "sample":
         return replace(plain_pictures([ASSETS / "sample.png"], spec, notes), files=())
-    dataset = named.digits() if name == "digits" else named.downloaded(name)
+    shipped = {"digits": named.digits, **GENERATED}
+    dataset = shipped[name]() if name in shipped else named.downloaded(name)
     if hints.classes and len(hints.classes) < (count := len(dataset.classes or ())):
         raise ConfigError(f"input.classes has {len(hints.classes)} names, but labels go up to {count - 1}")
-    if hints.wants_values and spec.target is None:
+    if hints.wants_values and spec.target is None and dataset.evaluated.labels is not None:
         return dataset.with_targets(row_targets([np.asarray(part.labels) for part in dataset.parts()], hints))
     return dataset
 

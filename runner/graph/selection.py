@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from runner.errors import ConfigError, offer
 from runner.graph.definitions import LayerType
+from runner.graph.tuning import Tuning
 
 _WIRING = ("name", "from")  # All that a layer keeps when it is given another type.
 
@@ -54,6 +55,11 @@ class Selection:
         before = kind.settable(declared)
         settable = kind.settable({**declared, **{e.field: e.value for e in wanted if e.field in before}})
         self._note(selectors, wanted, settable)
+        if groups := _groups(name, declared.get("name")):
+            tuning = [field for field in Tuning.model_fields if field in settable]
+            shared = [entry for entry in self._matching(groups) if entry.field in tuning]
+            self._note(groups, shared, tuning)
+            wanted = [e for e in self._matching([*selectors[:-1], *groups, name]) if e in wanted or e in shared]
         taken = {entry.field: entry for entry in wanted if entry.field in settable}
         for entry in taken.values():
             self.changes[entry.key].append(name)
@@ -84,3 +90,9 @@ class Selection:
                     f"set.{key}: {field} applies to no layer selected by {selector}; "
                     f"{offer(field, self._fields[selector])}"
                 )
+
+
+def _groups(name: str, own_name: Any) -> list[str]:
+    """Layers called a.b.c, as imported ones are, are frozen through a and a.b as if those were blocks."""
+    parts = name.split(".")
+    return [".".join(parts[:end]) for end in range(len(parts) - str(own_name).count("."), len(parts))]

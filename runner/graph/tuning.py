@@ -15,6 +15,14 @@ class Tuning(Spec):
     frozen: bool | None = None
     lr_scale: Annotated[Number, Field(ge=0)] | None = None
 
+    @property
+    def rate(self) -> float:
+        """The layer's share of the learning rate."""
+        return 1.0 if self.lr_scale is None else self.lr_scale
+
+    def describe(self) -> str:
+        return "frozen" if self.frozen else f"lr x {self.rate:g}" * (self.rate != 1)
+
     def within(self, outer: "Tuning") -> "Tuning":
         return outer.model_copy(update={key: value for key, value in self if value is not None})
 

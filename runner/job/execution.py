@@ -15,13 +15,16 @@ from runner.job.preparation import Job
 from runner.job.scoring import Scoring
 from runner.progress import Progress, silent
 from runner.record.environment import environment
-from runner.record.provenance import copy_small_files
+from runner.record.outputs import Outputs
+from runner.record.provenance import code_hash, copy_small_files
 from runner.record.record import CHECKPOINT, Record, write_record
 from runner.record.recording import log
 from runner.record.summary import ArraySummary
 from runner.runtime.job_cache import JobCache
 from runner.runtime.stacks import Stacks
 from runner.runtime.timing import time_stack
+from runner.tasks.own_loss import OwnLoss
+from runner.training.setup import Setup
 
 
 class _InputWatcher:
@@ -54,7 +57,10 @@ def execute(
         from runner.training.loop import train
 
         write_record(folder, record)  # So that resume can tell whether the files have changed.
-        record["metrics"] = train(job.experiment, job.input, job.task, stacks, job.batch, folder, cache, progress)
+        subject = (job.experiment, job.input, job.input_key, job.task, job.class_weights)
+        record["metrics"] = train(
+            Setup(*subject, stacks, job.loaded_weights.keys(), job.batch, folder, cache, progress)
+        )
     first_batch = _evaluate(job, stacks, folder, record, cache, progress, watchers)
     record["timing"] |= time_stack(stacks.first, first_batch, job.experiment.timing)
     log(folder, f"compiled in {record['timing']['compile_ms']:.0f} ms; median {record['timing']['median_ms']} ms")
@@ -70,6 +76,8 @@ def execute(
 def _compile(job: Job, stacks: Stacks, record: Record, cache: JobCache) -> None:
     stack = stacks.first
     record["env"] = environment(job.experiment, job.nodes, stack.devices)
+    if job.task and isinstance(loss := job.task.own_loss, OwnLoss):
+        record["env"]["layer_code"][loss.path] = code_hash(loss.function)
     program = stack.program(job.batch)
     record["timing"] = cache.compile_cost(program.compiled)
     for entry in record["layers"]:
@@ -89,9 +97,10 @@ def _evaluate(
     summary_key = (job.input_key, job.experiment.storage_dtype)
     inputs = None if cache.has("input summary", summary_key) else _InputWatcher()
     check = Check(job, stacks) if job.experiment.check else None
-    scoring = Scoring(job, job.task, folder) if job.task else None
-    active = [watcher for watcher in (inputs, check, scoring, *watchers) if watcher is not None]
-    record["output"], first_batch = run_forward(job, stacks, folder, active, progress)
+    with Outputs(job.input, folder, saves_output=job.saves_output) as outputs:
+        scoring = Scoring(job, job.task, folder, outputs) if job.task else None
+        active = [watcher for watcher in (inputs, check, scoring, *watchers) if watcher is not None]
+        record["output"], first_batch = run_forward(job, stacks, folder, outputs, active, progress)
     record["input"] = cache.get("input summary", summary_key, lambda: inputs and inputs.summary.result())
     record["check"] = check and check.result()
     record["metrics"] |= scoring.metrics() if scoring else {}

@@ -34,9 +34,9 @@ class Fitted:
     notes: tuple[str, ...] = ()
 
 
-def open_fitted(experiment: Experiment, origin: Origin | None) -> Fitted:
+def open_fitted(experiment: Experiment, origin: Origin | None, loss: str) -> Fitted:
     def read(settings: InputSpec, *notes: str) -> Fitted:
-        return Fitted(open_input(settings, experiment.seed, training=experiment.train.epochs > 0), settings, notes)
+        return Fitted(open_input(settings, experiment.seed, experiment.train.epochs > 0, loss), settings, notes)
 
     def changed(fitted: Fitted, note: str, **changes: Any) -> Fitted:
         return read(fitted.settings.model_copy(update=changes), *fitted.notes, note)

@@ -25,13 +25,13 @@ class Watcher(Protocol):
 
 
 def run_forward(
-    job: Job, stacks: Stacks, folder: Path, watchers: Sequence[Watcher], progress: Progress
+    job: Job, stacks: Stacks, folder: Path, outputs: Outputs, watchers: Sequence[Watcher], progress: Progress
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The record's `output` section, and the first batch, to time the stack on."""
     save, summary = job.experiment.save, ArraySummary()
     pictures = None
     if save.images:
-        scale = choose_scale(save, job.input, job.nodes, stacks.weights)
+        scale = choose_scale(save, job.input, job.nodes, stacks.weights, job.task)
         pictures = Pictures(job.input, folder, pictures_per_example(job), scale)
     watchers = [pictures, *watchers] if pictures else watchers
     first: np.ndarray | None = None
@@ -46,7 +46,7 @@ def run_forward(
                 return
 
     # While one batch is computed, the next ones are read, and the last one is stored and watched.
-    with Outputs(job.input, folder, saves_output=job.saves_output) as outputs, Behind() as behind:
+    with Behind() as behind:
         for batch, output, is_last in computed("input", job.input.count):
             layers = stacks.outputs(batch.values, job.batch, every_layer=True) if save.layers else {}
             storing = [partial(summary.add, output), partial(outputs.add, batch.start, output, layers)]

@@ -15,8 +15,10 @@ from runner.job.differences import Differences, difference, refuse_differences, 
 from runner.record.stored_model import PREPROCESSING, StoredModel
 
 
-def expand_declared(declaration: Declaration) -> Expansion:
-    return expand(declaration.experiment.layers, declaration.sets, declaration.experiment.blocks)
+def expand_declared(declaration: Declaration, model: StoredModel | None = None) -> Expansion:
+    """A head that is sized by the classes gets as many as `model` has."""
+    classes = model.origin.facts.get("outputs") if model else None
+    return expand(declaration.experiment.layers, declaration.sets, declaration.experiment.blocks, classes)
 
 
 def inherit(declaration: Declaration, model: StoredModel) -> Declaration:
@@ -30,7 +32,7 @@ def inherit(declaration: Declaration, model: StoredModel) -> Declaration:
 
 def _differences(declaration: Declaration, model: StoredModel) -> Differences:
     """In the layers, and in the preprocessing that is set without having been typed."""
-    found = stack_differences(model, expand_declared(declaration))
+    found = stack_differences(model, expand_declared(declaration, model))
     for key in filter(PREPROCESSING.__contains__, _untyped(declaration, model)):
         now, then = (getattr(side.experiment.input, key) for side in (declaration, model))
         if _is_set(declaration.experiment.input, key) and not _is_same(key, now, then):
@@ -51,7 +53,7 @@ def _unasked(declaration: Declaration, model: StoredModel) -> Differences:
             undone = declaration.undone(overrides)
             found = _still(found, _differences(replace(undone, sets=undone.sets[:1]), model))
     with suppress(ConfigError):  # A `set` entry may select nothing in the run.
-        left = stack_differences(model, expand_declared(declaration), declaration.sets[1:])
+        left = stack_differences(model, expand_declared(declaration, model), declaration.sets[1:])
         found = _still(found, left | {key: text for key, text in found.items() if key.startswith("input.")})
     return found
 

@@ -21,11 +21,13 @@ from runner.record.trained_on import (
 def model_section(job: Job, record: Record) -> dict[str, Any]:
     source, settings, stored = job.input, job.experiment.input, job.input.stored_shapes
     facts = ModelFacts(
-        classes=list(job.task.classes.names) if job.task and job.task.classes.names else None,
+        classes=list(job.task.classes.names) if job.task and job.task.has_classes and job.task.classes.names else None,
         input_shape=list(job.nodes[0].input_shape),
         stored_shape=list(stored[0]) if len(stored) == 1 else None,
         pixels=None,
         peak=None,
+        outputs=job.nodes[-1].output_shape[-1],
+        objective=job.task.as_recorded() if job.task else None,
     )
     if job.origin and not job.experiment.train.epochs and job.origin.has_settings(settings, "mean", "std"):
         facts["pixels"], facts["peak"] = job.origin.facts["pixels"], job.origin.facts["peak"]
@@ -47,7 +49,7 @@ def store_trainings(job: Job, folder: Path) -> None:
 def _earlier_trainings(job: Job, origin: Origin) -> list[Training]:
     if origin.trained_on and (kept := read_trainings(Path(origin.trained_on))):
         return kept
-    # Working them out for an older run reads its dataset, which only a job with labels has a use for.
-    if job.input.labels is None and not has_fingerprints(Path(origin.run)):
+    # Working them out for an older run reads its dataset, which only a job with targets has a use for.
+    if not job.input.targets and not has_fingerprints(Path(origin.run)):
         return []
     return trainings_behind(Path(origin.run), job.spec.config["input"]["source"])

@@ -34,6 +34,8 @@ def prediction_job(model: StoredModel, overrides: Sequence[Override | Axis], cac
     )
     config["name"] = model.experiment.name.removesuffix("_predict") + "_predict"
     config |= {"input": model.origin.defaults, "timing": {"repeats": 0}}
+    if (objective := model.origin.objective) and objective["levels"] and len(model.record["output"]["shape"]) == 4:
+        config["save"] = {"images": objective["reading"] != "bce"}  # It was trained to give pictures.
     config |= {"weights": str(model.folder), "weights_strict": True} if model.is_trained else {}
     declaration = declare(draft(Library(), fixed, literal(config)), list(map(str, fixed)))
     origin = replace(model.origin, exact="weights_strict" not in declaration.typed)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from runner import limits
 from runner.errors import ShapeError, ShortageError, dims
-from runner.graph.nodes import Node, declared_weights
-from runner.layers.registry import is_import_path
+from runner.graph.frozen import differentiated
+from runner.graph.nodes import Node
 from runner.memory import in_units, require_memory
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _require_memory(job: "Job") -> None:
     experiment, cell = job.experiment, _cell_bytes(job)
     nodes = job.graphs[max(job.graphs, key=math.prod)]
     # On the host and on the device. Training adds gradients and two moments.
-    weights = sum(node.params for node in nodes) * cell * (5 if experiment.train.epochs else 2)
+    weights = sum(node.params * (5 if experiment.train.epochs and node.learns else 2) for node in nodes) * cell
     heaviest = max(nodes, key=lambda node: node.params)
     require_memory(weights, f"{heaviest.where}: with its {heaviest.params:,} parameters, the stack", "make it smaller")
     widest = max(nodes, key=_padded_cells)
@@ -100,7 +100,7 @@ def _require_memory(job: "Job") -> None:
     shapes = f"from {dims((job.batch, *widest.input_shape))} to {dims((job.batch, *widest.output_shape))}"
     advice = "lower input.batch_size" if job.batch > 1 else "use a smaller input or layer"
     require_memory(weights + job.batch * cells * cell + reference, f"{widest.where}: going {shapes}", advice)
-    if experiment.train.epochs and _trains_on_host(experiment.device) and _trains_whole_batches(job):
+    if experiment.train.epochs and _trains_on_host(experiment.device):
         _require_training_memory(job, nodes, weights)
 
 
@@ -109,17 +109,12 @@ def _trains_on_host(device: str) -> bool:
     return device == "cpu" or (device == "auto" and not any(map(find_spec, ("jax_plugins", "libtpu"))))
 
 
-def _trains_whole_batches(job: "Job") -> bool:
-    """Otherwise the CPU takes a batch a few examples at a time, and its size hardly matters."""
-    has_state = any(not weight.trainable for weight in declared_weights(job.nodes).values())
-    return has_state or job.experiment.lowering == "plain" or any(is_import_path(node.type) for node in job.nodes)
-
-
 def _require_training_memory(job: "Job", nodes: Sequence[Node], weights: int) -> None:
-    """The backward pass needs what every layer gave for the whole batch."""
+    """The backward pass needs what every layer that it goes through gave for the whole batch."""
     train = job.experiment.train
     batch = min(train.batch_size, job.input.training_splits(train)[0].count)
-    kept = math.prod(nodes[0].input_shape) + _output_cells(nodes)
+    names = differentiated(nodes)
+    kept = math.prod(nodes[0].input_shape) + _output_cells([node for node in nodes if node.name in names])
     example = int(kept * _KEPT_SHARE + max(map(_padded_cells, nodes))) * _cell_bytes(job)
 
     def advice(free: int) -> str:

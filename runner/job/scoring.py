@@ -1,6 +1,5 @@
-"""Reading a job's output as its task does: its metrics, and `predictions.csv`."""
+"""Reading a job's output as its task does: its metrics, and its predictions."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,49 +7,52 @@ import numpy as np
 
 from runner.data.inputs import Batch
 from runner.job.preparation import Job
-from runner.record.predictions import TOP, write_predictions
+from runner.record.outputs import Outputs
+from runner.record.predictions import MASKS, write_masks, write_predictions
 from runner.record.trained_on import INHERITED, read_trainings
-from runner.tasks.base import split_metrics
+from runner.tasks.base import Columns, Tally, Task
 from runner.tasks.classification import Classification
 
 
 class Scoring:
-    """Examples that earlier runs trained the weights on count towards `train_` figures, never `test_` ones."""
+    """Examples that the weights were trained on count towards `train_` figures, never `test_` ones."""
 
-    def __init__(self, job: Job, task: Classification, folder: Path) -> None:
-        source = job.input
-        self._task, self._folder = task, folder if job.saves_output else None
-        self._columns: dict[str, Sequence[Any]] = {"input": source.names or range(source.count)}
-        self._targets, self._seen = np.full(source.count, -1), np.zeros(source.count, bool)
-        self._tallies = {"test": task.tally(), "train": task.tally()}
-        self._top_classes: list[list[Any]] = []  # Of the first example.
-        if source.labels is None:
-            return
-        self._targets = task.targets(source.labels)
-        for training in read_trainings(folder / INHERITED):
-            self._seen |= training.has_seen(source.fingerprints())
-        if (self._targets >= 0).any():
-            self._columns["label"] = [
-                task.classes.of_outputs[target] if target >= 0 else source.classes[label] if source.classes else label
-                for label, target in zip(source.labels.tolist(), self._targets.tolist(), strict=True)
-            ]
-        if self._seen.any():
-            self._columns["trained_on"] = self._seen.tolist()
+    def __init__(self, job: Job, task: Task, folder: Path, outputs: Outputs) -> None:
+        self._source, self._task, self._outputs = job.input, task, outputs
+        self._folder = folder if job.saves_output else None
+        self._seen = np.full(job.input.count, job.input.is_trained_on)
+        self._tallies = {"test": Tally(task), "train": Tally(task)}
+        self._first: dict[str, Any] = {}  # Of the first example, for a run that has no figures to show.
+        for training in read_trainings(folder / INHERITED) if job.input.targets else ():
+            self._seen |= training.has_seen(job.input.fingerprints())
 
     def add(self, batch: Batch, output: np.ndarray) -> None:
-        span = slice(batch.start, batch.start + len(output))
-        targets, seen = self._targets[span], self._seen[span]
-        for split, members in (("test", ~seen), ("train", seen)):
-            if (scored := members & (targets >= 0)).any():
-                self._tallies[split].add(output[scored], targets[scored])
-        self._top_classes = self._top_classes or self._task.ranked(output[:1], TOP)[0]
+        task, seen = self._task, self._seen[batch.start : batch.start + len(output)]
+        if task.is_scored and batch.targets is not None:
+            targets = task.targets(batch.targets)
+            for split, members in (("test", ~seen), ("train", seen)):
+                if members.any():
+                    self._tallies[split].add(output[members], targets[members])
+        if not batch.start and isinstance(task, Classification) and not task.has_cells:
+            self._first = {"top_classes": task.ranked(output[:1])[0]}
         if self._folder:
-            write_predictions(self._folder, batch.start, self._task.ranked(output, TOP), self._columns)
+            self._write(self._folder, batch, output)
+
+    def _write(self, folder: Path, batch: Batch, output: np.ndarray) -> None:
+        task, span = self._task, slice(batch.start, batch.start + len(output))
+        if (masks := task.masks(output)) is not None:
+            self._outputs.save(MASKS, batch.start, masks)
+            write_masks(folder, self._source, batch.start, masks, task)
+        elif predicted := task.prediction_columns(output):
+            columns: Columns = {"input": (self._source.names or range(self._source.count))[span]}
+            columns |= task.target_columns(batch.targets) if task.is_scored and batch.targets is not None else {}
+            columns |= {"trained_on": self._seen[span].tolist()} if self._seen.any() else {}
+            write_predictions(folder, columns | predicted, is_first=not batch.start)
 
     def metrics(self) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
         for split, tally in self._tallies.items():
             if tally.count:
-                metrics |= split_metrics(split, tally) | {f"{split}_examples": tally.count}
+                metrics |= tally.metrics(split) | {f"{split}_examples": tally.count}
         test = self._tallies["test"]
-        return metrics | (test.details() if test.count else {"top_classes": self._top_classes})
+        return metrics | (test.details() if test.count else self._first)

@@ -7,6 +7,7 @@ from runner.config.job_spec import JobSpec
 from runner.job.inheritance import expand_declared, inherit
 from runner.record.paths import absolute, map_paths
 from runner.record.stored_model import StoredModel
+from runner.tasks.choice import loss_name
 
 
 def resolve_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> JobSpec:
@@ -22,5 +23,6 @@ def own_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> J
     other_launchers = {"ray", "slurm"} - {experiment.launcher}
     config = experiment.model_dump(mode="json", exclude={"layers", *other_launchers})
     config |= {"layers": expansion.resolved, "set": {}, "blocks": {}, "out": absolute(experiment.out)}
+    config["train"]["loss"] = loss_name(experiment.train.loss)
     config = {key: config[key] for key in type(experiment).model_fields if key in config}
     return JobSpec(map_paths(config, absolute), list(declaration.overrides), expansion.changes, swept)

@@ -20,8 +20,6 @@ from runner.record.record import CONFIG, Record
 from runner.record.stored_stack import stored_config
 from runner.runtime.job_cache import JobCache
 
-_MOST_DEVICES = 256
-
 
 def stored_job(
     folder: Path, record: Record, cache: JobCache, library: Library, overrides: Sequence[Override] = ()
@@ -50,12 +48,7 @@ def unfinished_job(folder: Path, record: Record, cache: JobCache) -> Job:
     return job
 
 
-def match_recorded_cpu(record: Record) -> int | None:
-    """Keeps this process to as many cores as the run had, and returns how many CPU devices it had.
-
-    Sums that are split another way round differently.
-    """
-    if not (env := record["env"]) or env["device"] != "cpu":
-        return None
-    keep_to_cores(core_ids()[: env["cores"]])
-    return int(min(env["devices"], _MOST_DEVICES))
+def keep_to_recorded_cores(record: Record) -> None:
+    """As many as the run had: sums that are split another way round differently."""
+    if (env := record["env"]) and env["device"] == "cpu":
+        keep_to_cores(core_ids()[: env["cores"]])

@@ -35,7 +35,7 @@ def require_same_settings(record: Record, config: Mapping[str, Any], file: Path)
 
 
 def require_same_code(record: Record) -> None:
-    """Of the custom layers that have been imported, as those of a prepared job have."""
+    """Of the custom layers and loss that have been imported, as those of a prepared job have."""
     for path, digest in (record["env"]["layer_code"] if record["env"] else {}).items():
         module, _, name = path.rpartition(".")
         if (cls := getattr(sys.modules.get(module), name, None)) and digest and code_hash(cls) != digest:

@@ -96,7 +96,7 @@ class Environment(TypedDict):
     xla_flags: str | None
     launcher: str
     workers: int
-    layer_code: dict[str, str | None]  # By a custom layer's import path: the SHA-256 of its module.
+    layer_code: dict[str, str | None]  # By the import path of a custom layer or loss: the SHA-256 of its module.
     git_commit: str | None
     git_dirty: bool | None
 
@@ -138,12 +138,13 @@ class Record(Attempt):
     data: dict[str, Any] | NotYet  # The source's classes and splits, and notes on what was passed over.
     weights: dict[str, Any] | NotYet  # Which tensors were loaded, drawn afresh and left over.
     model: dict[str, Any] | NotYet  # What a later run needs to use this one.
+    gradients: dict[str, Any] | NotYet  # What the saved gradients are of.
     files: list[FileEntry]
     settings: dict[str, Any]  # The config as flat keys.
     attempts: NotRequired[list[Attempt]]  # Of a run that was resumed or retried: how each earlier attempt ended.
 
 
-ADDED_FIELDS = ("data", "weights", "model")  # Since the first release; None in older records.
+ADDED_FIELDS = ("data", "weights", "model", "gradients")  # Since the first release; None in older records.
 
 
 def blank_record(name: str, status: Status) -> Record:
@@ -168,6 +169,7 @@ def blank_record(name: str, status: Status) -> Record:
         "data": None,
         "weights": None,
         "model": None,
+        "gradients": None,
         "env": None,
         "files": [],
         "settings": {},

@@ -28,11 +28,11 @@ class Outputs:
 
     def add(self, start: int, output: np.ndarray, layers: Mapping[str, np.ndarray]) -> None:
         if self._saves_output:
-            self._save(PER_INPUT, start, output)
+            self.save(PER_INPUT, start, output)
         for name, values in layers.items():
-            self._save(f"{LAYERS}/{name}", start, values)
+            self.save(f"{LAYERS}/{name}", start, values)
 
-    def _save(self, stem: str, start: int, values: np.ndarray) -> None:
+    def save(self, stem: str, start: int, values: np.ndarray) -> None:
         """Appends to STEM.npy. Inputs of different sizes each go to a file of their own in the folder STEM."""
         source = self._source
         if len(source.shapes) > 1 and source.names:

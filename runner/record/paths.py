@@ -12,7 +12,7 @@ from runner.machine import user_path
 
 
 def map_paths(config: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    """A copy of `config` with `change` applied to its paths: of the input, class names, weights and kernels."""
+    """A copy of `config` with `change` applied to its paths: input, targets, class names, weights and kernels."""
 
     def kernel(value: Any) -> Any:
         if fixed_kernel.file_of(value):
@@ -30,6 +30,8 @@ def map_paths(config: dict[str, Any], change: Callable[[str], str]) -> dict[str,
     mapped: dict[str, Any] = config | {"layers": list(map(layer, config["layers"]))}
     if _is_text(source := config["input"]["source"]) and not source_name(source):
         mapped["input"] = config["input"] | {"source": change(source)}
+    if _is_text(target := config["input"].get("target")) and target != "input":
+        mapped["input"] = mapped["input"] | {"target": change(target)}
     if _is_text(classes := config["input"]["classes"]) and classes != "imagenet":
         mapped["input"] = mapped["input"] | {"classes": change(classes)}
     if config["weights"] and not config["weights"].startswith(HUB):

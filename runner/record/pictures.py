@@ -1,7 +1,7 @@
 """`save.images`: the output as PNGs, all on one scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +15,7 @@ from runner.graph.nodes import Node
 from runner.layers.base import Arrays
 from runner.record.brightness import kept_levels
 from runner.record.fields import Images
+from runner.tasks.base import Task
 
 PICTURES = "images"
 _STRIP_VALUES = 2**17  # Converted at a time, so that they stay in cache.
@@ -33,6 +34,10 @@ class _Scale(NamedTuple):
             return cls(low, low) if low == high else cls(0.0, 0.0)
         unit = math.ldexp(1 / 4, math.frexp(high / 2 - low / 2)[1])
         return cls(math.floor(low / unit) * unit, math.ceil(high / unit) * unit)
+
+    @classmethod
+    def between(cls, levels: Iterable[np.ndarray]) -> "_Scale":
+        return cls(*(ends[0] if len(set(ends)) == 1 else ends for ends in map(np.ndarray.tolist, levels)))
 
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
         """Values beyond the scale are clipped, and NaN is black."""
@@ -55,15 +60,17 @@ class _Scale(NamedTuple):
 ScaleRule = _Scale | Literal["input", "output"]
 
 
-def choose_scale(save: Save, source: Input, nodes: Sequence[Node], weights: Arrays) -> ScaleRule:
-    """A stack that keeps brightness keeps the input's scale: the agreed one, or else the range of its values."""
+def choose_scale(save: Save, source: Input, nodes: Sequence[Node], weights: Arrays, task: Task | None) -> ScaleRule:
+    """That of the targets, if they are pictures. A stack that keeps brightness keeps the input's scale."""
     if save.range != "auto":
         return _Scale(*save.range) if isinstance(save.range, tuple) else "output"
+    if task and task.levels and not task.has_classes:
+        return _Scale.between(task.levels)
     agreed = source.value_range
     levels = np.stack([np.broadcast_to(end, nodes[0].input_shape[-1]) for end in agreed or (-1.0, 1.0)])
     if (kept := kept_levels(nodes, weights, levels)) is None:
         return "output"
-    return _Scale(*(ends[0] if len(set(ends)) == 1 else ends for ends in kept.tolist())) if agreed else "input"
+    return _Scale.between(kept) if agreed else "input"
 
 
 class Pictures:
@@ -96,10 +103,13 @@ class Pictures:
 
     def _write(self, example: tuple[int, np.ndarray]) -> None:
         index, values = example
-        stem = self._input.names[index] if self._input.names else _padded(index, self._input.count)
         for channel, pixels in enumerate(np.split(self._scale.to_bytes(values), self._each, axis=-1)):
-            name = f"{stem}_c{_padded(channel, self._each)}" if self._each > 1 else stem
-            (self._folder / f"{name}.png").write_bytes(encode_png(pixels))
+            picture_path(self._folder, self._input, index, channel, self._each).write_bytes(encode_png(pixels))
+
+
+def picture_path(folder: Path, source: Input, index: int, channel: int, channels: int) -> Path:
+    stem = source.names[index] if source.names else _padded(index, source.count)
+    return folder / (f"{stem}_c{_padded(channel, channels)}.png" if channels > 1 else f"{stem}.png")
 
 
 def _padded(index: int, count: int) -> str:

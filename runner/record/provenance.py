@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.atomic import write_atomic
+from runner.data.inputs import Input
 from runner.errors import ConfigError
 from runner.graph.nodes import Node
 from runner.record.fields import FileEntry
@@ -30,24 +31,25 @@ def hash_file(path: Path) -> str:
 
 
 @cache
-def code_hash(cls: type) -> str | None:
-    """Of the module that defines a user's layer; None for one typed into a notebook."""
-    file = getattr(sys.modules[cls.__module__], "__file__", None)
+def code_hash(code: Any) -> str | None:
+    """Of the module that defines a user's layer or loss; None for one typed into a notebook."""
+    file = getattr(sys.modules.get(code.__module__), "__file__", None)
     return hash_file(Path(file)) if file and Path(file).is_file() else None
 
 
 def files_read(
-    config: dict[str, Any], nodes: Sequence[Node], inputs: Sequence[Path], weights: Path | None, cache: JobCache
+    config: dict[str, Any], nodes: Sequence[Node], source: Input, weights: Path | None, cache: JobCache
 ) -> list[Entry]:
     """`source` is how the config names the file, and `name` is the file's place below that."""
     groups = {_as_named(node, path): [path] for node in nodes for path in map(Path, node.layer.files())}
     if weights:
         groups[config["weights"]] = [weights]
-    settings = config["input"]
-    for path in inputs:
-        groups.setdefault(settings["classes" if str(path) == settings["classes"] else "source"], []).append(path)
+    settings, targets = config["input"], set(source.target_files)
+    for path in source.files:
+        key = "target" if path in targets else "classes" if str(path) == settings["classes"] else "source"
+        groups.setdefault(settings[key], []).append(path)
     own = named_paths(config)
-    return [entry for source, paths in groups.items() for entry in _steady_entries(source, paths, own, cache)]
+    return [entry for named, paths in groups.items() for entry in _steady_entries(named, paths, own, cache)]
 
 
 def _as_named(node: Node, path: Path) -> str:

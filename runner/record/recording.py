@@ -47,6 +47,12 @@ def _new_record(spec: JobSpec) -> Record:
     return record
 
 
+def restate(spec: JobSpec, folder: Path, record: Record) -> None:
+    """For a spec that has been completed since the run began, as by the size of its head."""
+    write_atomic(folder / CONFIG, dump_yaml(spec.config))
+    record["settings"] = flat_settings(spec.config)
+
+
 def _continued(earlier: Record) -> Record:
     """All that an earlier attempt recorded stays until the new one has something to put in its place."""
     attempt = cast(Attempt, {key: value for key, value in earlier.items() if key in Attempt.__annotations__})

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from runner.record.provenance import hash_file
 from runner.record.record import CONFIG, RESULT, Record, read_record
 from runner.record.stored_stack import StoredStack, recorded_shape
 from runner.record.sweep_folder import is_sweep
+from runner.tasks.base import Objective
 
 # Without `shift`, which training never applies.
 PREPROCESSING = ("alpha", "nodata", "gray", "resize", "crop", "mean", "std")
@@ -36,6 +37,8 @@ class ModelFacts(TypedDict):
     stored_shape: list[int] | None  # The same, before preprocessing.
     pixels: bool | None  # Whether the examples were pixels, with black read as 0 and white as 1.
     peak: float | None  # Their largest magnitude before preprocessing.
+    outputs: NotRequired[int]  # The channels of the last layer.
+    objective: NotRequired[Objective | None]
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,13 @@ class Origin:
         """The keys of `input` that go with the model. Only a layout can say that examples are signals or volumes."""
         is_images = len(self.facts["input_shape"] or "hwc") == len("hwc")
         return {key: self.input[key] for key in (*PREPROCESSING, *["layout"] * (not is_images))}
+
+    @property
+    def objective(self) -> Objective | None:
+        """A run of the first release recorded none, and could only classify."""
+        if "objective" in self.facts or not (names := self.facts["classes"]):
+            return self.facts.get("objective")
+        return Objective(loss="cross_entropy", reading="cross_entropy", kind="classes", names=names, levels=None)
 
     def binds(self, experiment: Experiment) -> bool:
         """Whether the input must be one that the model was made for."""
@@ -114,7 +124,7 @@ class StoredModel(StoredStack):
         for candidate in dict.fromkeys([source, *candidates]):
             settings = self.experiment.input.model_copy(update={"source": candidate, "classes": None})
             with suppress(ConfigError, OSError):
-                opened = open_input(settings, self.experiment.seed, training=True)
+                opened = open_input(settings, self.experiment.seed, training=True, loss=self.experiment.train.loss)
                 if set(map(hash_file, opened.files)) == recorded:
                     return opened
         return None
@@ -130,6 +140,7 @@ class StoredModel(StoredStack):
             stored_shape=list(shape) if shape and not (settings.resize or settings.crop) else None,
             pixels=pixels,
             peak=peak if self.is_trained or pixels else None,
+            outputs=self.record["layers"][-1]["output_shape"][-1],
         )
 
     def _derived_classes(self) -> list[str] | None:

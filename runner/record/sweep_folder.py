@@ -107,10 +107,11 @@ class SweepFolder:
     def searches(self) -> Iterator[tuple[dict[str, Any], "Search", range]]:
         """Each search as stored, its settings and its jobs. Trials follow the jobs that were listed up front."""
         from runner.config.sweep import Search
+        from runner.tasks.metrics import settled
 
         start = self._first_trial()
         for stored in self.header["searches"]:
-            search = Search.parse(stored["search"])
+            search = settled(Search.parse(stored["search"]))
             yield stored, search, range(start, start := start + search.trials)
 
     def record(self, index: int) -> Record:

@@ -32,7 +32,7 @@ class Training(NamedTuple):
     @classmethod
     def on(cls, source: Input, train: Train) -> "Training":
         used = [split.fingerprints() for split in source.training_splits(train) if split]
-        return cls(np.concatenate(used), source.fingerprints())
+        return cls(np.concatenate(used), source.fingerprints()[: 0 if source.is_trained_on else None])
 
     def has_seen(self, fingerprints: np.ndarray) -> np.ndarray:
         """A dataset may hold one example in both splits. Its test split still scores as it did in training."""

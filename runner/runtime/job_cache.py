@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 # How many of each kind are kept, so that memory stays flat over a long sweep.
-_CAPACITIES = {"input": 4, "input summary": 64, "weights": 2, "model": 4, "stack": 32, "train step": 16, "files": 64}
+_CAPACITIES = {"input": 4, "input summary": 64, "weights": 2, "model": 4, "files": 64, "features": 2}
+_CAPACITIES |= {"stack": 32, "train step": 16, "part": 16}
 
 
 class JobCache:

@@ -16,12 +16,16 @@ from runner.runtime.job_cache import JobCache
 from runner.runtime.stack import Stack
 
 
+def filled(x: np.ndarray, batch: int) -> np.ndarray:
+    """A short batch is filled up, so that one compiled program serves all."""
+    return np.pad(x, [(0, batch - len(x))] + [(0, 0)] * (x.ndim - 1), "edge") if len(x) < batch else x
+
+
 def infer(stack: Stack, x: np.ndarray, batch: int, *, every_layer: bool = False) -> Any:
-    """The stack's output on the host. A short batch is filled up, so that one compiled program serves all."""
-    filled = np.pad(x, [(0, batch - len(x))] + [(0, 0)] * (x.ndim - 1), "edge") if len(x) < batch else x
+    """The stack's output on the host."""
     with stack.numerics():
         program = stack.program(batch, every_layer=every_layer)
-        result = program(program.put(filled))
+        result = program(program.put(filled(x, batch)))
     return jax.tree.map(lambda y: np.asarray(y, stack.compute.storage_dtype)[: len(x)], result)
 
 

@@ -12,7 +12,7 @@ from runner.record.folder import lock
 from runner.record.integrity import is_done
 from runner.record.provenance import require_unchanged
 from runner.record.record import readable_record
-from runner.record.recording import recording
+from runner.record.recording import recording, restate
 from runner.runtime.devices import find_devices
 from runner.runtime.job_cache import JobCache
 
@@ -41,6 +41,8 @@ class TaskRunner:
                         job = prepare(spec, self._cache)
                         if record["files"]:
                             require_unchanged(record["files"], job.files(self._cache), {})
+                        if job.spec is not spec:
+                            restate(job.spec, folder, record)
                         execute(job, folder, record, self._cache)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:

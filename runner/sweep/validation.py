@@ -1,6 +1,6 @@
 """Checking every job of a sweep before the first one starts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from runner.config.experiment import Experiment
 from runner.config.job_spec import JobSpec
@@ -13,8 +13,8 @@ from runner.record.results import measures
 from runner.runtime.job_cache import JobCache
 from runner.sweep.request import Point, Request
 from runner.sweep.search import Study
-from runner.tasks.base import validation_keys
-from runner.tasks.classification import Classification
+from runner.tasks.base import Task
+from runner.tasks.metrics import settled, validation_keys
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Plan:
     changes: dict[str, list[str]] = field(default_factory=dict)
     remarks: dict[Remark, None] = field(default_factory=dict)  # Each once, however many jobs it is true of.
     first: Experiment | None = None
+    task: Task | None = None  # Of the last job that fitted.
 
     @property
     def name(self) -> str:
@@ -48,6 +49,7 @@ class Plan:
             job = prepare(spec, cache)
         except ShapeError as error:
             return str(error)
+        self.task = job.task
         self.remarks |= dict.fromkeys(remarks_on(job))
         self.files |= {(entry["source"], entry["name"]): entry for entry in job.files(cache)}
         return None
@@ -64,8 +66,10 @@ def validate(request: Request) -> Plan:
                 values = spell_overrides(sample.swept or {})
                 raise ConfigError(f"{error} (in the job with {values})" if values else str(error)) from error.__cause__
         if point.search:
-            _require_metric(point, spec)
-            plan.searches.append(point)
+            search = settled(point.search, plan.task)
+            if not all(misfits):
+                _require_metric(search.metric, spec, plan.task)
+            plan.searches.append(replace(point, search=search))
             continue
         if misfit:
             plan.misfits[len(plan.specs)] = misfit
@@ -75,15 +79,14 @@ def validate(request: Request) -> Plan:
     return plan
 
 
-def _require_metric(point: Point, spec: JobSpec) -> None:
-    assert point.search
+def _require_metric(metric: str, spec: JobSpec, task: Task | None) -> None:
     known = [key for key in measures({}) if not key.endswith(("shape", "sha256", "hit"))]
     known += ["backward_ms"] if spec.config["timing"]["backward"] else []
     train = spec.config["train"]
     known += ["loss", "grad_ratio", "train_s", "epochs"] if train["epochs"] else []
-    if train["epochs"] and train["validation"]:
-        validated = validation_keys(Classification.metrics)
+    if task and train["epochs"] and train["validation"]:
+        validated = validation_keys(task)
         known += [*validated, f"mean_{validated[0]}"]
-    if point.search.metric not in known:
-        metric = point.search.metric
-        raise ConfigError(f"sweep.search.metric: these jobs will not report {metric}; {offer(metric, known)}")
+    if metric not in known:
+        wanted = "a validation figure" if metric == "auto" else metric
+        raise ConfigError(f"sweep.search.metric: these jobs will not report {wanted}; {offer(metric, known)}")

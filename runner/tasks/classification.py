@@ -1,60 +1,122 @@
-"""One class for each example: its loss, its metrics, and how a stack's output is read as classes."""
+"""One class for each example, or for each cell of a mask, learnt with cross-entropy."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from runner.errors import ConfigError, ShapeError, dims
-from runner.graph.nodes import Node
-from runner.layers.activation import Softmax
-from runner.layers.base import Array
-from runner.layers.registry import is_import_path
-from runner.tasks.base import Metric
-from runner.tasks.class_names import Classes
+from runner.data.targets import IGNORE
+from runner.errors import ShapeError, dims
+from runner.layers.base import Array, Shape
+from runner.tasks.base import Columns, Emphasis, Sums, Task, advice, without_ones
+from runner.tasks.overlap import ACCURACY, F1, MIOU, overlap_sums
 
+TOP = 5
 _MOST_CLASSES_IN_MATRIX = 100
 
 
-def one_hot(labels: Array, classes: int, dtype: Any, smoothing: Any = 0) -> Array:
-    """This and `cross_entropy` work on NumPy and JAX arrays alike."""
-    hits = labels[:, None] == labels.__array_namespace__().arange(classes, dtype=labels.dtype)[None]
-    return hits.astype(dtype) * (1 - smoothing) + smoothing / classes
+def one_hot(labels: Array, classes: int, dtype: Any) -> Array:
+    """All zero for a label that is ignored."""
+    numbers = labels.__array_namespace__().arange(classes, dtype=labels.dtype)
+    return (labels[..., None] == numbers.reshape(*[1] * labels.ndim, -1)).astype(dtype)
 
 
 def cross_entropy(log_probabilities: Array, targets: Array) -> Array:
-    """For each example. A class that the target gives no weight may have a probability of 0."""
-    return -(targets * targets.__array_namespace__().where(targets > 0, log_probabilities, 0)).sum(1)
+    """For each class. One that the target gives no weight may have a probability of 0."""
+    return -targets * targets.__array_namespace__().where(targets > 0, log_probabilities, 0)
 
 
-def training_loss(scores: Array, targets: Array) -> Array:
-    import jax
+def _log_softmax(scores: Array) -> Array:
+    if not isinstance(scores, np.ndarray):
+        import jax
 
-    return cross_entropy(jax.nn.log_softmax(scores.reshape(targets.shape)), targets)
+        return jax.nn.log_softmax(scores)
+    shifted = scores - scores.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-@dataclass(frozen=True)
-class Classification:
-    classes: Classes
-    gives_probabilities: bool  # Whether the stack has applied a softmax itself.
+class Classification(Task):
+    loss_names = ("cross_entropy",)
+    kinds = ("classes", "mask")
+    all_metrics = (MIOU, ACCURACY, F1)
+    squash = "softmax"
+    has_classes = True
 
-    metrics: ClassVar[tuple[Metric, ...]] = (Metric("accuracy", "accuracy", True), Metric("loss", "loss", False))
+    @classmethod
+    def require_fit(cls, output: Shape, target: Shape) -> None:
+        if without_ones(output[:-1]) == without_ones(target):
+            return
+        if not target:
+            raise ShapeError(
+                f"training needs one score per class, but it gives {dims(output)}; end with dense or global_pool"
+            )
+        raise ShapeError(
+            f"masks of {dims(target)} need a score per class for each cell, but it gives {dims(output)}; "
+            + advice(output, (*target, output[-1]))
+        )
 
-    def targets(self, labels: np.ndarray) -> np.ndarray:
-        """The output that stands for each label, or -1."""
-        return self.classes.outputs[labels]
+    def targets(self, stored: np.ndarray) -> np.ndarray:
+        """The output that stands for each class number, or IGNORE."""
+        return np.append(self.classes.outputs, np.int32(IGNORE))[stored]
 
-    def tally(self) -> "ClassTally":
-        return ClassTally(self)
+    def _log_probabilities(self, outputs: Array) -> Array:
+        return outputs.__array_namespace__().log(outputs) if self.gives_probabilities else _log_softmax(outputs)
+
+    def _losses(self, outputs: Array, targets: Array, emphasis: Emphasis) -> Array:
+        units, (smoothing, weights) = self.classes.units, emphasis
+        shares = one_hot(targets, units, outputs.dtype) * (1 - smoothing) + smoothing / units
+        shares = shares * (targets != IGNORE)[..., None]
+        shares = shares if weights is None else shares * weights.reshape(*[1] * targets.ndim, -1)
+        return cross_entropy(self._log_probabilities(outputs.reshape(shares.shape)), shares)
+
+    def _weights(self, targets: Array, emphasis: Emphasis) -> Array:
+        counted = targets != IGNORE
+        return counted if emphasis.class_weights is None else counted * emphasis.class_weights[targets]
+
+    def balancing_weights(self, counts: np.ndarray, examples: int) -> np.ndarray:
+        return np.where(counts > 0, counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)), 1)
+
+    def sums(self, outputs: np.ndarray, targets: np.ndarray) -> Sums:
+        units, counted = self.classes.units, targets != IGNORE
+        wanted, found = targets[counted], self.predictions(outputs).reshape(targets.shape)[counted]
+        answered = found != IGNORE
+        hits = wanted[found == wanted]
+        counts = (np.bincount(labels, minlength=units) for labels in (wanted, found[answered], hits))
+        # Of two classes that share one output, the first is only the absence of the second.
+        sums = {**overlap_sums(*counts, background=units - outputs.shape[-1]), "right": np.int64(len(hits))}
+        if units <= _MOST_CLASSES_IN_MATRIX:
+            pairs = (wanted * units + found)[answered]
+            sums["matrix"] = np.bincount(pairs, minlength=units**2).reshape(units, units)
+        return sums | {"cells": len(wanted)}
+
+    def details(self, sums: Sums) -> dict[str, Any]:
+        if "matrix" not in sums:
+            return {}
+        return {"classes": list(map(str, self.classes.of_outputs)), "confusion_matrix": sums["matrix"].tolist()}
 
     def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        rows = outputs.reshape(len(outputs), -1).astype(np.float64)
+        scores = outputs.reshape(len(outputs), -1) if self.kind == "classes" else outputs
         with np.errstate(all="ignore"):
-            return np.log(rows) if self.gives_probabilities else rows - np.logaddexp.reduce(rows, 1, keepdims=True)
+            return np.asarray(self._log_probabilities(scores.astype(np.float64, copy=False)))
 
-    def ranked(self, outputs: np.ndarray, count: int) -> list[list[list[Any]]]:
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(self.log_probabilities(outputs))
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """An output of NaN names no class, so it is IGNORE, and never right."""
+        scores = outputs.reshape(len(outputs), -1) if self.kind == "classes" else outputs
+        return np.where(np.isnan(scores).any(-1), IGNORE, self._likeliest(scores))
+
+    def _likeliest(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(scores.argmax(-1))
+
+    def names_of(self, predictions: np.ndarray) -> list[Any]:
+        return [None if output == IGNORE else self.classes.of_outputs[output] for output in predictions]
+
+    def masks(self, outputs: np.ndarray) -> np.ndarray | None:
+        return self.predictions(outputs).astype(np.int32) if self.kind == "mask" else None
+
+    def ranked(self, outputs: np.ndarray, count: int = TOP) -> list[list[list[Any]]]:
         """For each example, its likeliest classes as [name, probability]. An output of NaN has no names."""
         logs, names = self.log_probabilities(outputs), self.classes.of_outputs
         top = np.argsort(-logs, axis=1, kind="stable")[:, :count]
@@ -64,62 +126,13 @@ class Classification:
             for row in zip(top.tolist(), probabilities.tolist(), strict=True)
         ]
 
+    def target_columns(self, stored: np.ndarray) -> Columns:
+        return {"label": list(map(self.classes.of_label, stored.tolist()))} if self.kind == "classes" else {}
 
-class ClassTally:
-    def __init__(self, task: Classification) -> None:
-        self._task, self._units = task, task.classes.units
-        self._loss, self._right, self.count = 0.0, 0, 0
-        self._matrix = np.zeros((self._units,) * 2, np.int64) if self._units <= _MOST_CLASSES_IN_MATRIX else None
-
-    def add(self, outputs: np.ndarray, targets: np.ndarray) -> None:
-        logs = self._task.log_probabilities(outputs)
-        self.count += len(targets)
-        self._loss += float(cross_entropy(logs, one_hot(targets, self._units, logs.dtype)).sum())
-        answered = ~np.isnan(logs).any(1)  # An output of NaN names no class, so it is never right.
-        predicted, targets = logs.argmax(1)[answered], targets[answered]
-        self._right += int((predicted == targets).sum())
-        if self._matrix is not None:
-            np.add.at(self._matrix, (targets, predicted), 1)
-
-    def metrics(self) -> dict[str, float]:
-        return {"accuracy": self._right / self.count, "loss": self._loss / self.count}
-
-    def details(self) -> dict[str, Any]:
-        if self._matrix is None:
-            return {}
-        return {"classes": list(map(str, self._task.classes.of_outputs)), "confusion_matrix": self._matrix.tolist()}
-
-
-def gives_scores(node: Node) -> bool:
-    """Whether its output can be one score per class."""
-    return math.prod(node.output_shape) == node.output_shape[-1]
-
-
-def gives_probabilities(nodes: Sequence[Node]) -> bool:
-    """Whether the stack ends in a softmax, or in layers behind one that leave its values summing to 1."""
-    if not (tail := _from_softmax(nodes)):
-        return False
-    values = np.random.default_rng(0).normal(size=(1, *tail[0].input_shape))
-    for node in tail:
-        values = node.layer.reference(values, {})
-    return bool(values.min() >= 0 and math.isclose(values.sum(), 1))
-
-
-def _from_softmax(nodes: Sequence[Node]) -> list[Node]:
-    """The last softmax and the layers behind it, if they are built in, learn nothing and merge nothing."""
-    by_name, tail = {node.name: node for node in nodes}, [nodes[-1]]
-    while not isinstance((node := tail[0]).layer, Softmax):
-        if node.weights or is_import_path(node.type) or len(node.sources) > 1 or node.sources[0] not in by_name:
-            return []
-        tail.insert(0, by_name[node.sources[0]])
-    return tail
-
-
-def require_trainable_scores(nodes: Sequence[Node]) -> None:
-    if tail := _from_softmax(nodes):
-        raise ConfigError(f"{tail[0].where}: remove the final softmax for training; the loss applies its own")
-    if not gives_scores(last := nodes[-1]):
-        raise ShapeError(
-            f"{last.where}: training needs one score per class, but it gives {dims(last.output_shape)}; "
-            "end with dense or global_pool"
-        )
+    def prediction_columns(self, outputs: np.ndarray) -> Columns:
+        by_rank = zip(*self.ranked(outputs), strict=True) if self.kind == "classes" else ()
+        return {
+            f"{column}_{rank}": values
+            for rank, pairs in enumerate(by_rank, 1)
+            for column, values in zip(("class", "probability"), zip(*pairs, strict=True), strict=True)
+        }

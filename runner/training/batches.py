@@ -51,14 +51,3 @@ class TrainBatches:
         # Last, so that cropping does not smooth it and shifting does not repeat it.
         noise = draw_noise(batch.values.shape, self._split.spec, self._seed, _NOISE, *step)
         return batch._replace(values=(batch.values + noise).astype(self._dtype, copy=False))
-
-
-class Batches(TrainBatches):
-    def __init__(self, split: Split, targets: np.ndarray, settings: Train, seed: int, dtype: str) -> None:
-        super().__init__(split, settings, seed, dtype)
-        assert split.targets and split.targets.classes
-        self._outputs = np.zeros(split.targets.classes, np.int32)
-        self._outputs[split.labels] = targets
-
-    def epoch(self, number: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:  # type: ignore[override]
-        return ((batch.values, self._outputs[batch.targets]) for batch in super().epoch(number))

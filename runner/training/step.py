@@ -1,4 +1,4 @@
-"""One compiled optimizer step. Seeds, learning rates, weight decay and label smoothing are its arguments."""
+"""One compiled optimizer step. What a sweep is likely to vary, such as the seed and the rates, are its arguments."""
 
 from typing import Any, NamedTuple
 
@@ -8,24 +8,46 @@ import numpy as np
 import optax
 
 from runner.config.training import Train
+from runner.graph.frozen import split_backbone
+from runner.graph.nodes import declared_weights
 from runner.layers.base import Array
 from runner.lowering.step import Tensors
 from runner.runtime.compiler import compile_function
+from runner.runtime.parts import Features, feature_types, head_gradient
 from runner.runtime.stack import Stack
-from runner.tasks.classification import one_hot, training_loss
+from runner.tasks.base import Emphasis, Task
 
 
 class Carry(NamedTuple):
+    """Of the layers that are not frozen."""
+
     params: Tensors
     state: Tensors
     optimizer: Any
 
+    @property
+    def tensors(self) -> dict[str, Array]:
+        return {**self.params, **self.state}
+
+
+class Constants(NamedTuple):
+    """What one job gives every step."""
+
+    frozen: Tensors  # Of the frozen layers that the step itself runs.
+    class_weights: Array | None
+
 
 class Knobs(NamedTuple):
-    lr: Any
-    weight_decay: Any
-    momentum: Any
-    label_smoothing: Any
+    lr: Any = 0.0
+    weight_decay: Any = 0.0
+    momentum: Any = 0.0
+    label_smoothing: Any = 0.0
+    clip: Any = np.inf
+    share: Any = 1.0  # Of the first of two blended examples.
+
+    @classmethod
+    def of(cls, settings: Train, lr: float, share: float) -> "Knobs":
+        return cls(lr, settings.weight_decay, settings.beta, settings.label_smoothing, settings.clip or np.inf, share)
 
 
 def _optimizer(name: str, knobs: Knobs) -> optax.GradientTransformation:
@@ -49,34 +71,49 @@ def _as_matrices(tensors: Tensors) -> dict[str, Array]:
 
 
 class TrainStep:
-    """Use it inside `Stack.numerics()`."""
+    """Use it inside `Stack.numerics()`. `targets` is one batch of them, or two where mixup blends classes."""
 
-    def __init__(self, stack: Stack, optimizer: str, batch: int) -> None:
-        self._stack, self._optimizer_name, self._batch = stack, optimizer, batch
-        self._everywhere, self._split = stack.shardings(batch)
-        self._dtype = stack.compute.storage_dtype
-        self._keys = {n.name: [f"{n.name}.{k}" for k, w in n.weights.items() if w.trainable] for n in stack.nodes}
-        self.layers = [node.name for node in stack.nodes if node.params]
-        x = jax.ShapeDtypeStruct((batch, *stack.nodes[0].input_shape), self._dtype, sharding=self._split)
-        labels = jax.ShapeDtypeStruct((batch,), np.int32, sharding=self._split)
-        knobs = jax.ShapeDtypeStruct((len(Knobs._fields),), self._dtype, sharding=self._everywhere)
-        key = jax.ShapeDtypeStruct((2,), np.uint32, sharding=self._everywhere)
-        self._init = jax.jit(_optimizer(optimizer, Knobs(0.0, 0.0, 0.0, 0.0)).init)
-        carry = self.place(self.start(stack.params, stack.state))
+    def __init__(
+        self, stack: Stack, task: Task, optimizer: str, targets: tuple[np.ndarray, ...], class_weights: Array | None
+    ) -> None:
+        self._stack, self._task, self._optimizer_name, self._batch = stack, task, optimizer, len(targets[0])
+        self._everywhere, split = stack.shardings(self._batch)
+        self._dtype, parts = stack.compute.storage_dtype, split_backbone(stack.nodes)
+        self._head = parts.head
+        self._frozen = declared_weights([node for node in parts.head if node.tuning.frozen])
+        self._changing = declared_weights([node for node in parts.head if not node.tuning.frozen])
+        self._learners = {node: [k for k, w in declared_weights([node]).items() if w.trainable] for node in parts.head}
+        self._learners = {node: keys for node, keys in self._learners.items() if node.learns}
+        self.layers = [node.name for node in self._learners]
+        self._init = jax.jit(_optimizer(optimizer, Knobs()).init)
+        tensors = stack.params | stack.state
         self.compiled = compile_function(
             self._step,
-            *(carry, x, labels, knobs, key),
+            self.place(self.start(tensors)),
+            self.constants(tensors, class_weights),
+            feature_types(stack, parts.features, self._batch, split),
+            tuple(jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=split) for one in targets),
+            jax.ShapeDtypeStruct((len(Knobs._fields),), self._dtype, sharding=self._everywhere),
+            jax.ShapeDtypeStruct((2,), np.uint32, sharding=self._everywhere),
             cache=stack.compute.cache,
             donate_argnums=0,
             out_shardings=self._everywhere,
         )
 
-    def start(self, params: Tensors, state: Tensors) -> Carry:
+    def start(self, tensors: Tensors) -> Carry:
         """The carry before the first step, on the host."""
-        params, state = jax.device_get((dict(params), dict(state)))
+        params, state = (
+            jax.device_get({key: tensors[key] for key, weight in self._changing.items() if weight.trainable == wanted})
+            for wanted in (True, False)
+        )
         with jax.default_device(jax.devices("cpu")[0]):
             optimizer = self._init(_as_matrices(params))
         return Carry(params, state, jax.device_get(optimizer))
+
+    def constants(self, tensors: Tensors, class_weights: Array | None) -> Constants:
+        weights = None if class_weights is None else class_weights.astype(self._dtype)
+        placed: Constants = jax.device_put(Constants({k: tensors[k] for k in self._frozen}, weights), self._everywhere)
+        return placed
 
     def place(self, carry: Carry) -> Carry:
         """Copies, because each step overwrites the carry that it is given."""
@@ -84,23 +121,42 @@ class TrainStep:
         return placed
 
     def __call__(
-        self, carry: Carry, x: np.ndarray, labels: np.ndarray, settings: Train, lr: float, draw: tuple[int, int]
+        self, carry: Carry, constants: Constants, x: Features, targets: Any, knobs: Knobs, draw: tuple[int, int]
     ) -> tuple[Carry, Array]:
-        """The next carry, and the loss followed by each layer's gradient norm. `draw` is (seed, step).
-
-        Keep at most two steps under way: with dozens queued, CPU devices that exchange gradients deadlock.
-        """
-        knobs = np.array(Knobs(lr, settings.weight_decay, settings.beta, settings.label_smoothing), self._dtype)
-        carry, measures = self.compiled.call(carry, x, labels, knobs, np.array(draw, np.uint32))
+        """The next carry, and the loss followed by each layer's gradient norm. `draw` is (seed, step)."""
+        packed = np.array(knobs, self._dtype), np.array(draw, np.uint32)
+        carry, measures = self.compiled.call(carry, constants, x, targets, *packed)
         return carry, measures
 
-    def _step(self, carry: Carry, x: Array, labels: Array, packed_knobs: Array, draw: Array) -> tuple[Carry, Array]:
-        knobs = Knobs(*packed_knobs)
-        targets = one_hot(labels, self._stack.nodes[-1].output_shape[-1], self._dtype, knobs.label_smoothing)
-        key = jax.random.wrap_key_data(draw, impl="threefry2x32")
-        loss, state, gradients = self._stack.gradient(training_loss, self._batch)(*carry[:2], x, targets, key)
+    def _step(
+        self, carry: Carry, constants: Constants, x: Features, targets: Any, packed_knobs: Array, draw: Array
+    ) -> tuple[Carry, Array]:
+        knobs, key = Knobs(*packed_knobs), jax.random.wrap_key_data(draw, impl="threefry2x32")
+        labels = self._labels(targets, knobs, constants.class_weights)
+        gradient = head_gradient(self._stack, self._head, self._loss, self._batch)
+        loss, state, gradients = gradient(carry.params, {**carry.state, **constants.frozen}, x, labels, key)
+        norms = jnp.stack([optax.tree.norm([gradients[key] for key in keys]) for keys in self._learners.values()])
+        shrink = jnp.minimum(knobs.clip / (jnp.linalg.norm(norms) + 1e-6), 1)  # As PyTorch's clip_grad_norm_.
+        clipped = {key: value * shrink for key, value in _as_matrices(gradients).items()}
         optimizer = _optimizer(self._optimizer_name, knobs)
-        updates, moments = optimizer.update(_as_matrices(gradients), carry.optimizer, _as_matrices(carry.params))
-        params = {key: value + updates[key].reshape(value.shape) for key, value in carry.params.items()}
-        norms = [optax.tree.norm([gradients[key] for key in self._keys[layer]]) for layer in self.layers]
-        return Carry(params, dict(state), moments), jnp.stack([loss, *norms])
+        updates, moments = optimizer.update(clipped, carry.optimizer, _as_matrices(carry.params))
+        params = {
+            key: carry.params[key] + node.tuning.rate * updates[key].reshape(carry.params[key].shape)
+            for node, keys in self._learners.items()
+            for key in keys
+        }
+        return Carry(params, {key: state[key] for key in carry.state}, moments), jnp.append(loss, norms)
+
+    def _labels(self, targets: Any, knobs: Knobs, class_weights: Array | None) -> Any:
+        """For each example: its targets, the factor that makes the batch's mean a weighted one, and the emphasis."""
+        emphasis = Emphasis(knobs.label_smoothing, class_weights)
+        totals = [self._task.weights(one, emphasis).sum().astype(self._dtype) for one in targets]
+        shares = (knobs.share, 1 - knobs.share) if targets[1:] else (1,)
+        factors = [share * self._batch / jnp.where(t > 0, t, jnp.inf) for share, t in zip(shares, totals, strict=True)]
+        # Each shard is handed its own examples' part of `labels`, so all of it needs a batch axis.
+        return targets, jax.tree.map(lambda x: jnp.broadcast_to(x, (self._batch, *x.shape)), (factors, emphasis))
+
+    def _loss(self, outputs: Array, labels: Any) -> Array:
+        targets, (factors, emphasis) = labels[0], jax.tree.map(lambda x: x[0], labels[1])
+        pairs = zip(targets, factors, strict=True)
+        return sum(factor * self._task.losses(outputs, one, emphasis) for one, factor in pairs)

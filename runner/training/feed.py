@@ -1,0 +1,121 @@
+"""What training and validation read: the examples themselves, or what a frozen backbone makes of them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from runner.config.training import Augment
+from runner.data.inputs import Split
+from runner.graph.frozen import split_backbone
+from runner.graph.nodes import Node, declared_weights
+from runner.graph.wiring import INPUT
+from runner.lowering.step import Tensors
+from runner.runtime.parts import Features, Part, feature_types
+from runner.runtime.stacks import filled, infer
+from runner.training.batches import TrainBatches
+from runner.training.setup import Setup
+
+_KEPT_BYTES = 2**30  # Of a split's features. It does not follow the machine, so that a rerun computes the same way.
+
+
+class Lesson(NamedTuple):
+    features: Features
+    targets: tuple[np.ndarray, ...]  # Two where mixup blends classes.
+    share: float = 1.0  # Of the first of them.
+
+
+class _Kept(NamedTuple):
+    features: dict[str, np.ndarray]
+    targets: np.ndarray
+
+    def at(self, places: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        return {name: values[places] for name, values in self.features.items()}, self.targets[places]
+
+
+class Feed:
+    """Use it inside `Stack.numerics()`."""
+
+    def __init__(self, setup: Setup, tensors: Tensors) -> None:
+        experiment, self._setup, self._tensors = setup.experiment, setup, tensors
+        self._stack, self._dtype = setup.stacks.first, experiment.storage_dtype
+        self._parts = split_backbone(self._stack.nodes)
+        self._training, self.validation = setup.source.training_splits(experiment.train)
+        self.batches = TrainBatches(self._training, experiment.train, experiment.seed, self._dtype)
+        self._is_steady = experiment.train.augment == Augment() and not experiment.input.noise
+
+    def blank_targets(self) -> tuple[np.ndarray, ...]:
+        """Of the shapes and types that `epoch` gives."""
+        setup = self._setup
+        shape = (self.batches.size, *setup.source.target_shapes[self._stack.nodes[0].input_shape])
+        if setup.task.kind not in ("classes", "mask"):
+            return (np.zeros(shape, self._dtype),)
+        return (np.zeros(shape, np.int32),) * (2 if setup.experiment.train.augment.mixup else 1)
+
+    def epoch(self, number: int) -> Iterator[Lesson]:
+        convert = self._setup.task.targets
+        if self._is_steady and (kept := self._kept(self._training, "train")):
+            for values, targets in map(kept.at, self.batches.order(number)):
+                yield Lesson(values, (convert(targets),))
+            return
+        for x, targets, partners, share in self.batches.epoch(number):
+            features = self._on_training_batch({INPUT: x}) if self._parts.backbone else {INPUT: x}
+            yield Lesson(features, tuple(convert(one) for one in (targets, partners) if one is not None), share)
+
+    def validated(self, tensors: Tensors) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches of the validation split's outputs with these weights, and their targets."""
+        setup, size, last = self._setup, self._setup.batch, self._stack.nodes[-1].name
+        assert self.validation
+        if kept := self._kept(self.validation, "validation"):
+            head = self._part(self._parts.head, self._parts.features, [last], size, tensors)
+            for features, targets in (kept.at(slice(s, s + size)) for s in range(0, self.validation.count, size)):
+                outputs = head({name: filled(values, size) for name, values in features.items()})[last]
+                yield np.asarray(outputs)[: len(targets)], setup.task.targets(targets)
+            return
+        setup.stacks.load(tensors)
+        for batch in self.validation.batches(size, self._dtype):
+            assert batch.targets is not None
+            yield infer(setup.stacks.first, batch.values, size), setup.task.targets(batch.targets)
+
+    def _part(
+        self, nodes: Sequence[Node], inputs: list[str], outputs: list[str], size: int, tensors: Tensors
+    ) -> Callable[[Features], Features]:
+        key = (self._setup.stack_key, *outputs, size)
+        part = self._setup.cache.get("part", key, lambda: Part(self._stack, nodes, inputs, outputs, size))
+        return part.with_weights(tensors)
+
+    def _backbone(self, size: int) -> Callable[[Features], Features]:
+        return self._part(self._parts.backbone, [INPUT], self._parts.features, size, self._tensors)
+
+    @cached_property
+    def _on_training_batch(self) -> Callable[[Features], Features]:
+        return self._backbone(self.batches.size)
+
+    @cached_property
+    def _on_inference_batch(self) -> Callable[[Features], Features]:
+        return self._backbone(self._setup.batch)
+
+    def _kept(self, split: Split, role: str) -> _Kept | None:
+        """The backbone's output for the whole split, if there is one and it is small enough. Sweeps share it."""
+        setup, experiment = self._setup, self._setup.experiment
+        types = feature_types(self._stack, self._parts.features, split.count, None).values()
+        values = sum(one.size for one in types) + split.count * math.prod(self.blank_targets()[0].shape[1:])
+        if not self._parts.backbone or values * np.dtype(self._dtype).itemsize > _KEPT_BYTES:
+            return None
+        is_seeded = not declared_weights(self._parts.backbone).keys() <= setup.loaded
+        weights = (experiment.weights, experiment.seed if is_seeded else None)
+        key = (setup.input_key, experiment.train.validation, role, setup.stack_key, setup.batch, weights)
+        return setup.cache.get("features", key, lambda: self._compute(split, role))
+
+    def _compute(self, split: Split, role: str) -> _Kept:
+        size, types = self._setup.batch, feature_types(self._stack, self._parts.features, split.count, None)
+        features, targets = {name: np.empty(one.shape, one.dtype) for name, one in types.items()}, []
+        for start, x, batch_targets in split.batches(size, self._dtype):
+            for name, values in self._on_inference_batch({INPUT: filled(x, size)}).items():
+                features[name][start : start + len(x)] = np.asarray(values)[: len(x)]
+            assert batch_targets is not None
+            targets.append(batch_targets)
+            self._setup.progress(f"frozen layers, {role}", start + len(x), split.count)
+        return _Kept(features, np.concatenate(targets))
