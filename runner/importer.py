@@ -74,7 +74,8 @@ def write_model(
         source = read_model(user_path(model)) if is_file else torch_module.module_as_onnx(model, shape or ())
         stack = from_onnx(source, shape, output, options[0], layout=None if is_file else "nchw")
         classes, result = stack.metadata.classes or torch_module.class_names(model), stack.nodes[-1].output_shape
-        files.write(stack, classes if classes and len(classes) == result[-1] else None)
+        counts = (result[-1], max(result[-1], 2))  # One output may stand for two classes.
+        files.write(stack, classes if classes and len(classes) in counts else None)
     except ConfigError as error:
         raise ConfigError(f"{model if is_file else type(model).__name__}: {error}") from None
     notes = stack.notes

@@ -79,12 +79,23 @@ def test_class_names_and_preprocessing_come_back_with_the_model():
     assert stated == {
         "convrunner.layout": "nhwc",
         "convrunner.classes": ["cat", "dog"],
+        "convrunner.loss": "cross_entropy",
         "convrunner.preprocessing": {"resize": 10, "crop": [8, 8], "mean": [0.1, 0.2, 0.3], "std": [0.5]},
     }
     runner.import_model(result.dir / "model.onnx", "back")
     again = runner.run("back", ["input.source=photo.png", *QUICK])
     np.testing.assert_allclose(again.output, result.output, atol=1e-6)
     assert rows_of(again.dir / "predictions.csv") == rows_of(result.dir / "predictions.csv")
+
+
+def test_a_multi_label_model_is_read_as_one_after_import():
+    np.savez("data.npz", x=(x := random_values(20, 4, 4, 2)), y=(x[:, 0, :3, 0] > 0).astype(int))
+    result = runner.run(
+        {"input": {"source": "data.npz"}, "layers": [{"type": "dense", "units": 3}], "train": {"epochs": 1}}, QUICK
+    )
+    cli("export", result.dir)
+    runner.import_model(result.dir / "model.onnx", "back")
+    assert runner.run("back", QUICK).record["model"]["facts"]["objective"]["reading"] == "bce"
 
 
 def test_a_signal_exports_at_another_length():

@@ -40,9 +40,9 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         if min(shape) < 1 or not 2 <= len(shape) <= limits.AXES + 1:
             raise ConfigError(f"--shape: {dims(shape)} is not valid; it should be {axes} C, each 1 or more")
         nodes = stored.nodes(tuple(shape))
-    metadata = Metadata.parse(
-        {"classes": facts["classes"], "preprocessing": {key: settings[key] for key in PREPROCESSING}}
-    )
+    preprocessing, objective = {key: settings[key] for key in PREPROCESSING}, facts.get("objective")
+    loss = objective["reading"] if objective else None
+    metadata = Metadata.parse({"classes": facts["classes"], "preprocessing": preprocessing, "loss": loss})
     model = to_onnx(nodes, stored.weights(nodes), layout=options.layout, metadata=metadata)
     write_atomic(path := options.output or folder / "model.onnx", model.SerializeToString())
     for port in (*model.graph.input, *model.graph.output):

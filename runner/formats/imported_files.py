@@ -79,6 +79,7 @@ class ImportedFiles:
             f"defaults: [/stack: {self.name}, _self_]\ninput:\n"
             + "".join(f"  {key}: {_flow(value)}\n" for key, value in settings.items())
             + (_UNSCALED if _takes_pictures(model) and not model.metadata.preprocessing else "")
+            + (f"train: {{loss: {model.metadata.loss}}}\n" if model.metadata.loss else "")
             + (f"weights: {self.weights.as_posix()}\n" if model.weights else ""),
         )
 

@@ -30,6 +30,7 @@ class Metadata(Spec):
     layout: Layout | None = None
     classes: list[str] | None = None
     preprocessing: Preprocessing | None = None
+    loss: Literal["cross_entropy", "bce", "mse", "l1"] | None = None  # Which says how the output is read.
 
     def properties(self) -> dict[str, str]:
         """As the file's `metadata_props`: each field is JSON."""
