@@ -23,8 +23,8 @@ def stored_targets(
         layout = _layout_of_one(array.shape, spec.layout)
         return Part.of_arrays(lambda: as_examples(numeric(load(), "the target"), layout))
     if array.ndim > 2 and array.size > len(array):
-        layout = spec.layout and spec.layout.replace("c", "") + "c" if "c" not in (spec.layout or "") else spec.layout
-        return Part.of_arrays(lambda: as_listed_examples(numeric(load(), "the targets"), layout or "nhwc", None))
+        layout = _with_channels(spec.layout)
+        return Part.of_arrays(lambda: as_listed_examples(numeric(load(), "the targets"), layout, None))
     if array.ndim == 2 and array.shape[1] == math.prod(size) > 1 and not has_columns and not _is_one_hot(array, hints):
         return Part.of_arrays(lambda: numeric(load(), "the targets").reshape(-1, *size, 1))
     return array
@@ -34,10 +34,14 @@ def _is_one_hot(rows: np.ndarray, hints: Hints) -> bool:
     return not hints.wants_values and bool(((rows == 1).sum(1) == 1).all() and ((rows == 0) | (rows == 1)).all())
 
 
+def _with_channels(layout: str | None) -> str:
+    """The axes of one example, channels included."""
+    return layout.removeprefix("n") if layout and "c" in layout else spatial_axes(layout) + "c"
+
+
 def _layout_of_one(shape: tuple[int, ...], layout: str | None) -> str:
     """The target of a lone example may lack the axes for examples and channels that its input has."""
-    axes = spatial_axes(layout)
-    with_channels = layout.removeprefix("n") if layout and "c" in layout else axes + "c"
+    axes, with_channels = spatial_axes(layout), _with_channels(layout)
     if len(shape) == len(axes) + 1 and shape[0] == 1 and (layout or "").startswith("n"):
         return "n" + axes
     return {len(axes): axes, len(axes) + 1: with_channels}.get(len(shape), "n" + with_channels)

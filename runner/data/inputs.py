@@ -132,7 +132,7 @@ class Input(Reader):
         if train.validation not in self._splits:
             to_train, to_validate = self._dataset.training_parts(train, self.spec)
             training = Split(to_train, self.spec, self._seed)
-            validation = to_validate and Split(to_validate, self.spec, self._seed)
+            validation = Split(to_validate, self.spec, self._seed) if to_validate else None
             self._require_one_size([training, validation or training, self])
             self._splits[train.validation] = training, validation
         return self._splits[train.validation]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_BLOCK_VALUES = 2**18  # Rows are gathered in blocks that stay in the processor's cache.
+_BLOCK_VALUES = 2**18  # Examples and rows are taken in blocks that stay in the processor's cache.
 
 
 class Span(NamedTuple):
@@ -20,12 +20,18 @@ class Span(NamedTuple):
         """[1 or N, cells]"""
         return np.reshape(self.start, (-1, 1)) + (np.arange(self.cells) + 0.5) * np.reshape(self.step, (-1, 1))
 
+    def of(self, examples: slice) -> "Span":
+        return Span(self.start[examples], self.step[examples], self.cells) if np.ndim(self.start) else self
+
     def nearest(self, length: int) -> np.ndarray:
         return np.minimum(self.centres().astype(int), length - 1)
 
 
 def resample(x: np.ndarray, spans: Sequence[Span], dtype: np.dtype) -> np.ndarray:
     """`x` is [N, ..., C]. Floats of `dtype` are linear and antialiased; class numbers take the nearest cell."""
+    if len(x) > (size := max(_BLOCK_VALUES // x[0].size, 1)):
+        blocks = [slice(start, start + size) for start in range(0, len(x), size)]
+        return np.concatenate([resample(x[block], [span.of(block) for span in spans], dtype) for block in blocks])
     axes = list(zip(spans, x.shape[1:-1], strict=True))
     if dtype.kind == "i":
         for span, length in axes:

@@ -48,7 +48,7 @@ def _are_measurements(splits: Sequence[np.ndarray], hints: Hints) -> bool:
     if len(values) < len(labels):  # Some are names, or else a few numbers are spoilt.
         return bool(fractions > 0.9 * len(labels))
     are_classes = not fractions and values.min() >= 0 and values.max() < limits.CLASSES
-    is_custom = hints.loss != "auto" and not hints.wants_classes
+    is_custom = hints.loss not in ("auto", "bce")
     return bool(not are_classes and (is_custom or fractions >= min(2, len(values))))
 
 

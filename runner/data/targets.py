@@ -25,10 +25,6 @@ class Hints(NamedTuple):
     def wants_values(self) -> bool:
         return self.loss in ("mse", "l1")
 
-    @property
-    def wants_classes(self) -> bool:
-        return self.loss in ("cross_entropy", "bce")
-
 
 @dataclass(frozen=True)
 class Targets:
