@@ -223,7 +223,8 @@ def test_pools_equal_the_reference(kind, geometry, lowering):
     x = np.random.default_rng(8).standard_normal((2, 70, 67, 3), np.float32)
     x[0, 5, 5, 0], x[1, 69, 0, 2] = np.nan, np.inf
     layers, settings = [pool(kind, **geometry)], {"lowering": "plain"} if lowering == "plain" else {}
-    assert_close(compute(layers, x, expect=lowering, **settings), reference(layers, x))
+    with guard_pages():
+        assert_close(compute(layers, x, expect=lowering, **settings), reference(layers, x))
 
 
 @pytest.mark.parametrize("kind", KINDS)

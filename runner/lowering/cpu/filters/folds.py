@@ -30,8 +30,8 @@ class Fold(Stage):
         lines, groups, group_step, size, step = target.shape[:COLUMNS], target.row_length, steps[CHANNELS], 1, 0
         if target.strides[CHANNELS] > 1:  # The output has each channel's kernels side by side.
             lines, size, step = (1, *lines[1:]), target.shape[KERNELS], steps[KERNELS]
-        elif steps[COLUMNS] != target.shape[CHANNELS] * steps[CHANNELS]:
-            groups, group_step, size, step = target.shape[COLUMNS], steps[COLUMNS], *(target.shape[-1], steps[-1])
+        elif steps[COLUMNS] != target.shape[CHANNELS] * steps[CHANNELS]:  # Pixels are skipped.
+            (groups, size), (group_step, step) = target.shape[COLUMNS:], steps[COLUMNS:]
         at_once, width, length = max(code.lanes // size, 1), min(size, code.lanes), groups * size
         offsets = [group * group_step + place * step for group in range(at_once) for place in range(width)]
 
@@ -40,14 +40,7 @@ class Fold(Stage):
             with code.loop(0, groups, at_once) as group, code.loop(0, size, width) as place:
                 place = code.minimum(place, size - width)
                 value = self._fold(source._replace(start=line + group * group_step + place * step), offsets)
-                at = group * size + place
-                fits: Any = target.is_scratch or at < length - (code.lanes - 1)
-                with code.when(fits):
-                    row.store(value, at)
-                if not target.is_scratch:
-                    row.prefetch(at + ROW_BYTES // row.dtype.itemsize)
-                    with code.when(~fits):
-                        row.store(value, at, length - at)
+                _store(target._replace(start=row), value, group * size + place, length)
 
     def _fold(self, windows: Block, offsets: Sequence[int]) -> Vector:
         code, combine = windows.start.code, Vector.maximum if self.takes_maximum else Vector.__add__
@@ -84,6 +77,19 @@ class Interleave(Stage):
             for place, responses in enumerate(transpose(square)):
                 with code.when(at + place < target.row_length):
                     row.store(responses, place * count, width)
+
+
+def _store(row: Block, value: Vector, at: Index, length: Index) -> None:
+    """A whole vector where that fits, since masks are slow on some processors. The next store overwrites its rest."""
+    if row.is_scratch:
+        row.start.store(value, at)
+        return
+    code, left = value.code, value.code.integer(length - at)
+    row.start.prefetch(at + ROW_BYTES // row.start.dtype.itemsize)
+    with code.when(left >= code.lanes):
+        row.start.store(value, at)
+    with code.when(left < code.lanes):
+        row.start.store(value, at, left)
 
 
 def _apply(functions: Functions, value: Vector) -> Vector:

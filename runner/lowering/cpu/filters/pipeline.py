@@ -2,7 +2,7 @@
 
 It works on a tile of the output at a time, which goes through a row of stages while it is in cache. Where the input
 under a tile reaches past an edge, it is first copied to scratch with its border. So no stage knows of borders, and only
-the last one knows of the output's edges.
+the last one knows of the output's edges. Items are runs of tiles.
 """
 
 import math
@@ -21,7 +21,7 @@ from runner.lowering.cpu.values import Index, Int, Pointer
 
 _TILE_BYTES = 2**12  # Of the input under a tile, without the cells that it shares.
 _HALOS = 3  # A tile's side is at least so many times what it shares.
-_ITEM_COST = 10_000  # An item is a run of tiles that takes a few microseconds.
+_ITEM_COST = 10_000  # A few microseconds.
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,9 @@ class Pipeline(Kernel):
             is_inside &= (start >= 0) & (end < length)
         with code.when(~is_inside):
             self.border.copy(whole, first, copy)
-        pitches = (
-            a if a == b else code.where(is_inside, a, b) for a, b in zip(whole.strides, copy.strides, strict=True)
-        )
-        return Block(code.where(is_inside, whole.at(first), copy.start), copy.shape, tuple(pitches))
+        pairs = zip(whole.strides, copy.strides, strict=True)
+        chosen = tuple(own if own == copied else code.where(is_inside, own, copied) for own, copied in pairs)
+        return Block(code.where(is_inside, whole.at(first), copy.start), copy.shape, chosen)
 
 
 def _round_up(number: int, unit: int) -> int:
