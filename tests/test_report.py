@@ -48,7 +48,8 @@ def test_a_training_run():
     result = runner.run(TRAINING, QUICK)
     make_report(result.dir).write(Path("elsewhere"))
     assert {path.name for path in Path("elsewhere/figures").iterdir()} == {
-        *("loss.svg", "accuracy.svg", "gradient-norm.svg", "confusion-matrix.svg", "timing.svg"),
+        *("loss.svg", "accuracy.svg", "f1.svg", "gradient-norm.svg", "confusion-matrix.svg", "timing.svg"),
+        *("saliency.png", *(f"mistake-{rank}.png" for rank in range(1, 7))),
         *("input.png", "kernels-conv1.png", "maps-conv1.png", "maps-dense1.svg"),
     }
     text = Path("elsewhere/report.html").read_text(encoding="utf-8")
@@ -61,7 +62,7 @@ def test_a_training_run():
     change_record(result.dir, status="running", input=None, output=None, metrics={}, timing={"compile_ms": 1})
     text, figures = report_of(result.dir)
     assert ">interrupted<" in text
-    assert figures == {"loss.svg", "accuracy.svg", "gradient-norm.svg"}
+    assert figures == {"loss.svg", "accuracy.svg", "f1.svg", "gradient-norm.svg"}
 
 
 def test_a_moved_run_of_photos_in_several_sizes():

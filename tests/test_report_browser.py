@@ -195,3 +195,20 @@ def test_a_thousand_jobs_stay_small(page, sweep):
     assert (folder / "report.html").stat().st_size < 20e6
     page.locator("#jobs th[data-key='median_ms']").click(click_count=2)
     assert column(page, "job") == [str(job) for job in reversed(range(1000))]
+
+
+def test_pointing_at_a_gradient_shows_its_sum(page):
+    visit_report(page, runner.run("backprop", ["+set.pool.kind=avg", *QUICK]).dir)
+    _, pool, relu, kernel, conv = page.locator("#backpropagation .step").all()
+
+    def working(step, cell):
+        step.locator(f"[data-cell='d{cell}-0']").hover()
+        return step.locator(".working").inner_text().replace("\N{MULTIPLICATION SIGN}", "*")
+
+    assert working(pool, "0-1") == "1*0.25 = 0.25"
+    assert working(pool, "2-2") == "no output changes with this cell: gradient = 0"
+    assert working(relu, "0-1") == "0.25*relu\N{PRIME}(0) = 0.25*0 = 0"
+    assert working(conv, "1-1") == "0.25*1 + 0*0 + 0.25*0 + 0.25*1 = 0.5"
+    assert lit(conv, "g") == lit(conv, "k") == ["0-0-0", "0-1-0", "1-0-0", "1-1-0"]
+    assert working(kernel, "0-0").endswith("= 0.75")
+    assert lit(kernel, "x") == [f"{row}-{column}-0" for row in range(3) for column in range(3)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.cli.gradient_view import backward_walkthrough, gradient_findings
 from runner.cli.text import labelled, matrix, show, table
 from runner.errors import dims
 from runner.graph.expansion import INPUT
@@ -55,7 +56,8 @@ def show_remarks(remarks: Iterable[Remark]) -> None:
 
 
 def show_result(run: Run, record: Record) -> None:
-    show(*_walkthrough(run), *_findings(record, run.job.task), *_timings(record))
+    findings = (*_findings(record, run.job.task), *gradient_findings(record))
+    show(*_walkthrough(run), *backward_walkthrough(run), *findings, *_timings(record))
 
 
 def _as_planes(shape: Sequence[int]) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from runner.errors import RunError
 from runner.graph.nodes import initial_weights
 from runner.job.checking import Check
 from runner.job.forward import Watcher, run_forward
+from runner.job.gradients import save_gradients
 from runner.job.lineage import model_section, store_trainings
 from runner.job.preparation import Job
 from runner.job.scoring import Scoring
@@ -64,6 +65,8 @@ def execute(
     first_batch = _evaluate(job, stacks, folder, record, cache, progress, watchers)
     record["timing"] |= time_stack(stacks.first, first_batch, job.experiment.timing)
     log(folder, f"compiled in {record['timing']['compile_ms']:.0f} ms; median {record['timing']['median_ms']} ms")
+    if job.experiment.save.gradients:
+        record["gradients"] = save_gradients(job, stacks.weights, folder, progress)
     if (check := record["check"]) and not check["passed"]:
         error = "NaN or infinity" if check["error"] is None else f"{check['error']:.2g} of a cell's scale"
         raise RunError(

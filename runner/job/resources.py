@@ -12,6 +12,7 @@ from runner import limits
 from runner.errors import ShapeError, ShortageError, dims
 from runner.graph.frozen import differentiated
 from runner.graph.nodes import Node
+from runner.job.gradient_costs import gradient_disk_bytes, require_gradient_memory
 from runner.memory import in_units, require_memory
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ def require_room(job: "Job") -> None:
         _require_pictures(job)
     _require_memory(job)
     needed = _disk_bytes(job)
+    if job.experiment.save.gradients:
+        require_gradient_memory(job)
+        needed += gradient_disk_bytes(job)
     if needed > limits.UNCHECKED_BYTES and needed > (free := _free_disk(Path(job.experiment.out))):
         raise ShortageError(
             f"this run would write about {in_units(needed)}, and {in_units(free)} is free in {job.experiment.out}; "

@@ -22,6 +22,7 @@ from runner.report.text import label
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#999933")
 MUTED = "#9aa4b2"
+MOST_VECTOR_DOTS = 200  # More are drawn as a picture within the SVG.
 _INK = "#364152"
 _STYLE = {
     "text.parse_math": False,  # A $ in a name is a dollar sign.

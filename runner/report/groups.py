@@ -7,6 +7,7 @@ from typing import NamedTuple
 from runner.record.results import Row
 from runner.record.tables import grouped, mean_interval
 from runner.record.wording import is_number
+from runner.report.text import is_higher_better
 
 
 class Estimate(NamedTuple):
@@ -25,8 +26,12 @@ def estimate(rows: Sequence[Row], metric: str) -> Estimate:
     return Estimate(mean, 0 if high is None else high - mean)
 
 
+def best_first(groups: Sequence[list[Row]], metric: str) -> list[list[Row]]:
+    return sorted(groups, key=lambda rows: estimate(rows, metric).mean, reverse=is_higher_better(metric))
+
+
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """Of (time, accuracy) points, those than which no other is both as quick and more accurate; quickest first."""
+    """Of (time, score) points, those than which no other is both as quick and higher; quickest first."""
     front: list[int] = []
     for index in sorted(range(len(points)), key=lambda index: (points[index][0], -points[index][1])):
         if not front or points[index][1] > points[front[-1]][1]:

@@ -41,7 +41,7 @@ def layer_views(gallery: Gallery, example: Example, classes: Sequence[str]) -> L
         cards = (_card(node, _kernels(gallery, node, example.weights)) for node in example.nodes if node in drawn)
         return LayerViews([card for card in cards if card.pictures])
     caption = dims(x.shape) if x.shape[2:] == (3,) else describe_planes(x)
-    views.cards.append(Card("input", example.name or "", [gallery.add(picture(x), "input", caption, "png")]))
+    views.cards.append(Card("input", example.name, [gallery.add(picture(x), "input", caption, "png")]))
     small = {INPUT: x} if is_small(x.shape) else {}
     for node, y in example.outputs():
         if node in drawn:
@@ -85,6 +85,8 @@ def _kernels(gallery: Gallery, node: Node, weights: Arrays) -> list[Picture]:
         figure = mosaic([0.5 + 0.5 * kernel / (np.abs(kernel).max() or 1) for kernel in shown], largest=_KERNEL_INCHES)
         caption += " in colour, each on its own scale around a grey zero"
     else:
-        figure = lines(taps[:, 0], (2.2, 1.6)) if len(size) == 1 else maps(taps[..., 0, :], largest=_KERNEL_INCHES)
+        inches = _KERNEL_INCHES / (3 if len(size) == 3 and count > 1 else 1)  # Each kernel of a volume fills a row.
+        figure = lines(taps[:, 0], (2.2, 1.6)) if len(size) == 1 else maps(taps[..., 0, :], largest=inches)
+        caption += ", slice by slice in a row" * (len(size) == 3)
         caption += f", on the first of {depth} input channels" if depth > 1 else ""
     return [gallery.add(figure, f"kernels-{node.name}", caption, "png")]

@@ -86,7 +86,8 @@ def _write_numbers(axes: Axes, plane: np.ndarray, pixels: np.ndarray, box: tuple
     for (row, column), value in np.ndenumerate(plane):
         x, y = left + (column + 0.5) * width / plane.shape[1], top + (row + 0.5) * height / plane.shape[0]
         text = f"{value + 0:.3g}" if abs(value) >= 1 else f"{round(value, 3) + 0:.2g}"
-        axes.text(x, y, text, ha="center", va="center", fontsize=7, color=ink_on(pixels[row, column]))
+        size = min(7, 108 * width / plane.shape[1] / len(text))  # A digit is about 0.6 of the font's size wide.
+        axes.text(x, y, text, ha="center", va="center", fontsize=size, color=ink_on(pixels[row, column]))
 
 
 def maps(
@@ -98,8 +99,13 @@ def maps(
 
 
 def lines(values: np.ndarray, size: tuple[float, float] = (4.6, 1.6)) -> Figure:
-    """A signal [length, channels], a line for each of its first channels. A long one keeps each stretch's extremes."""
     figure, axes = chart("", "", size)
+    draw_lines(axes, values)
+    return figure
+
+
+def draw_lines(axes: Axes, values: np.ndarray) -> None:
+    """A signal [length, channels], a line for each of its first channels. A long one keeps each stretch's extremes."""
     heights = np.where(np.isfinite(values[:, :MOST_LINES]), values[:, :MOST_LINES], np.nan).astype(float)
     heights, places = heights.clip(-LARGEST, LARGEST), np.arange(len(values))
     if len(values) > 2 * _MOST_STRETCHES:
@@ -109,7 +115,6 @@ def lines(values: np.ndarray, size: tuple[float, float] = (4.6, 1.6)) -> Figure:
     axes.plot(places, heights, linewidth=1, marker="o" if len(values) <= _MOST_DOTS else "", markersize=3)
     axes.tick_params(labelsize=7.5)
     whole_ticks(axes)
-    return figure
 
 
 def picture(values: np.ndarray) -> Figure:

@@ -16,7 +16,7 @@ from runner.report.figures import Gallery, Picture, report_style
 from runner.report.grids import grids
 from runner.report.run_page import run_page
 from runner.report.sweep_page import sweep_page
-from runner.report.text import METRICS, measured, short_key
+from runner.report.text import measured, short_key, title
 
 PAGE = "report.html"
 FIGURES = "figures"
@@ -35,14 +35,15 @@ class Report:
         write_atomic(folder / PAGE, self.html)
 
 
-def make_report(folder: Path) -> Report:
+def make_report(folder: Path, example: str = "0") -> Report:
+    """`example` is the position or the name of the one to show."""
     folder = folder.resolve()
     if not (is_sweep(folder) or (folder / RESULT).is_file()):
         raise ConfigError(f"{folder} is not the folder of a run or a sweep, which is OUT/NAME/TIMESTAMP-ID")
     template, describe = ("sweep.html", sweep_page) if is_sweep(folder) else ("run.html", run_page)
     gallery = Gallery()
     with report_style():
-        content = describe(folder, gallery)
+        content = describe(folder, gallery, example)
     html = _templates().get_template(template).render(content, folder=folder.name)
     return Report(html, list(gallery.pictures.values()))
 
@@ -53,7 +54,14 @@ def _templates() -> jinja2.Environment:
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     # The page's security policy lets this one script run, and nothing load.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    templates.globals |= {"script": script, "script_hash": script_hash, "metric_names": METRICS}
-    templates.filters |= {"shown": shown, "measured": measured, "dims": dims, "grids": grids, "short_key": short_key}
+    templates.globals |= {"script": script, "script_hash": script_hash}
+    templates.filters |= {
+        "shown": shown,
+        "measured": measured,
+        "dims": dims,
+        "grids": grids,
+        "short_key": short_key,
+        "title_of": title,
+    }
     templates.tests["numeric"] = is_number
     return templates

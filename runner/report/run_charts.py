@@ -9,9 +9,23 @@ from matplotlib.figure import Figure
 
 from runner.errors import dims
 from runner.record.integrity import History
+from runner.record.wording import is_number
 from runner.report.colours import ink_on
-from runner.report.figures import COLOURS, MUTED, Gallery, Picture, chart, legend, log_if_wide, named_ticks, whole_ticks
+from runner.report.figures import (
+    COLOURS,
+    MOST_VECTOR_DOTS,
+    MUTED,
+    Gallery,
+    Picture,
+    chart,
+    legend,
+    log_if_wide,
+    named_ticks,
+    whole_ticks,
+)
 from runner.report.text import label
+from runner.tasks.base import LOSS
+from runner.tasks.metrics import metrics_in
 
 _MOST_EPOCH_LINES = 5
 _MOST_NUMBERED_CLASSES = 20
@@ -61,19 +75,22 @@ def _layer_times(layers: Sequence[Mapping[str, Any]]) -> Figure:
 def training_charts(gallery: Gallery, history: History) -> Iterator[Picture]:
     if not history:
         return
-    losses = _curves(history, "cross-entropy", {"loss": "training", "val_loss": "validation"})
-    yield gallery.add(losses, "loss", "Loss. The training loss is the mean over the epoch's steps.")
-    if history[0]["val_accuracy"] is not None:
-        accuracy = _curves(history, "accuracy", {"val_accuracy": "validation"})
-        yield gallery.add(accuracy, "accuracy", "Accuracy on the validation split after each epoch.")
+    for metric in sorted(metrics_in(history[0]), key=lambda metric: metric is not LOSS):
+        keys = {"training": metric.name, "validation": f"val_{metric.name}"}
+        curves = {name: [line.get(key) for line in history] for name, key in keys.items()}
+        if curves := {name: values for name, values in curves.items() if any(map(is_number, values))}:
+            caption = (
+                f"The {metric.label} after each epoch; {'higher' if metric.higher_is_better else 'lower'} is better."
+            )
+            caption += " That of training is the mean over the epoch's steps." * ("training" in curves)
+            yield gallery.add(_curves([line["epoch"] for line in history], metric.title, curves), metric.name, caption)
     caption = "Gradient norm by depth, averaged over the epoch. A steep fall towards the input is a vanishing gradient."
     yield gallery.add(_gradient_norms(history), "gradient-norm", caption)
 
 
-def _curves(history: History, measure: str, names: Mapping[str, str]) -> Figure:
+def _curves(epochs: Sequence[int], measure: str, curves: Mapping[str, Sequence[Any]]) -> Figure:
     figure, axes = chart("epoch", measure)
-    curves = {name: [line[key] for line in history] for key, name in names.items() if history[0][key] is not None}
-    epochs, marker = [line["epoch"] for line in history], "o" if len(history) <= 30 else ""
+    marker = "o" if len(epochs) <= 30 else ""
     lines = [
         axes.plot(epochs, values, marker=marker, color=COLOURS[name == "validation"])[0]
         for name, values in curves.items()
@@ -98,7 +115,7 @@ def _gradient_norms(history: History) -> Figure:
 
 def prediction_charts(gallery: Gallery, metrics: Mapping[str, Any]) -> Iterator[Picture]:
     if counts := metrics.get("confusion_matrix"):
-        caption = "Confusion matrix on the test examples. The shade is the share of the true class."
+        caption = "Confusion matrix of the test split. The shade is the share of the true class."
         yield gallery.add(_confusion(np.array(counts), metrics["classes"]), "confusion-matrix", caption)
     if ranked := [pair for pair in metrics.get("top_classes", []) if pair[1] is not None]:
         figure, axes = chart("probability", "", (5.4, 1.9))
@@ -122,4 +139,16 @@ def _confusion(counts: np.ndarray, classes: Sequence[str]) -> Figure:
     named_ticks(axes, classes)
     axes.set_yticks(axes.get_xticks(), [text.get_text() for text in axes.get_xticklabels()])
     axes.grid(False)
+    return figure
+
+
+def predicted_against_true(predicted: np.ndarray, true: np.ndarray, what: str) -> Figure:
+    figure, axes = chart(f"true {what}", f"predicted {what}", (5.4, 3.8))
+    is_many = len(true) > MOST_VECTOR_DOTS
+    axes.plot(
+        true, predicted, "o", markersize=3.5, alpha=0.4 if is_many else 0.8, markeredgewidth=0, rasterized=is_many
+    )
+    ends = [true.min(), true.max()]
+    axes.plot(ends, ends, color=MUTED, linewidth=1, zorder=1)
+    axes.grid(True)
     return figure

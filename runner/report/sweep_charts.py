@@ -1,5 +1,6 @@
 """Charts that compare a sweep's jobs."""
 
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 
@@ -10,21 +11,20 @@ from matplotlib.figure import Figure
 from runner.record.results import Row
 from runner.record.tables import grouped
 from runner.record.wording import is_number, shown
-from runner.report.figures import COLOURS, MUTED, chart, legend, log_if_wide, named_ticks, whole_ticks
+from runner.report.figures import COLOURS, MOST_VECTOR_DOTS, MUTED, chart, legend, log_if_wide, named_ticks, whole_ticks
 from runner.report.groups import estimate, having, pareto_front
 from runner.report.run_charts import History
-from runner.report.text import METRICS, short_key
+from runner.report.text import is_higher_better, is_share, short_key, title
 
 MOST_LINES = len(COLOURS)
 _MOST_TICKS = 8  # A key with more numeric values than this gets a numeric axis.
-_MOST_VECTOR_DOTS = 200
 _MOST_NUMBERED = 8
 _COSTS = ("_ms", "_s", "_bytes", "params", "flops")  # Endings of the metrics whose axis starts at zero.
 
 
 def metric_against_key(rows: Sequence[Row], metric: str, key: str, others: Sequence[str]) -> tuple[Figure, str]:
     """A line for each combination of the `others` keys if they are few, else one for their average. And a caption."""
-    figure, axes = chart(short_key(key), METRICS.get(metric, metric))
+    figure, axes = chart(short_key(key), title(metric))
     places, spacing = _places(axes, rows, key)
     series = grouped(rows, others)
     is_averaged = len(series) > MOST_LINES
@@ -44,7 +44,7 @@ def metric_against_key(rows: Sequence[Row], metric: str, key: str, others: Seque
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     _series_legend(figure, handles, series, others)
     has_seeds = key != "seed" and len({row.get("seed") for row in rows}) > 1
-    caption = f"{METRICS.get(metric, metric)} by {short_key(key)}"
+    caption = f"{title(metric)} by {short_key(key)}"
     caption += ": means over seeds, with 95% intervals. Faint dots are jobs." if has_seeds else "."
     caption = caption[0].upper() + caption[1:]
     return figure, caption + (f" Averaged over {', '.join(map(short_key, others))}." if is_averaged else "")
@@ -73,7 +73,7 @@ def _places(axes: Axes, rows: Sequence[Row], key: str) -> tuple[dict[int, float]
 
 def _dots(axes: Axes, points: Sequence[tuple[float, float]], colour: str) -> None:
     x, y = zip(*points, strict=True)
-    axes.plot(x, y, ".", color=colour, alpha=0.45, markeredgewidth=0, rasterized=len(x) > _MOST_VECTOR_DOTS)
+    axes.plot(x, y, ".", color=colour, alpha=0.45, markeredgewidth=0, rasterized=len(x) > MOST_VECTOR_DOTS)
 
 
 def _series_legend(figure: Figure, handles: Sequence[object], series: Sequence[list[Row]], keys: Sequence[str]) -> None:
@@ -82,34 +82,39 @@ def _series_legend(figure: Figure, handles: Sequence[object], series: Sequence[l
         legend(figure, handles, names, ", ".join(map(short_key, keys)))
 
 
-def accuracy_against_time(groups: Sequence[list[Row]], accuracy: str, time: str) -> tuple[Figure, list[list[Row]]]:
+def score_against_time(groups: Sequence[list[Row]], score: str, time: str) -> tuple[Figure, list[list[Row]]]:
     """And the groups that it numbers: those on the Pareto front, then the others if they are few."""
-    figure, axes = chart(METRICS[time], METRICS[accuracy], (5.4, 3.5))
-    (x, x_reach), (y, y_reach) = (np.array([estimate(rows, key) for rows in groups]).T for key in (time, accuracy))
-    front = pareto_front(list(zip(x, y, strict=True)))
+    figure, axes = chart(title(time), title(score), (5.4, 3.5))
+    (x, x_reach), (y, y_reach) = (np.array([estimate(rows, key) for rows in groups]).T for key in (time, score))
+    front = pareto_front(list(zip(x, y if is_higher_better(score) else -y, strict=True)))
     dots = axes.errorbar(x, y, y_reach, x_reach, "o", color=MUTED, linewidth=0.8)
     (line,) = axes.step(x[front], y[front], "o-", where="post", color=COLOURS[1], markersize=6, zorder=3)
     numbered = list(dict.fromkeys([*front, *range(len(groups))])) if len(groups) <= _MOST_NUMBERED else front
     for number, index in enumerate(numbered, start=1):
         axes.annotate(str(number), (x[index], y[index]), (-5, 5), textcoords="offset points", ha="right")
     log_if_wide(axes, "x", x)
+    log_if_wide(axes, "y", y)
     axes.margins(0.08)
     legend(figure, [line, dots], ["Pareto front", "beaten on both"])
     return figure, [groups[index] for index in numbered]
 
 
-def learning_curves(series: Sequence[list[Row]], histories: Mapping[int, History], keys: Sequence[str]) -> Figure:
-    """Each series' mean validation accuracy, for as many epochs as all its seeds ran."""
-    figure, axes = chart("epoch", METRICS["val_accuracy"])
+def learning_curves(
+    series: Sequence[list[Row]], histories: Mapping[int, History], keys: Sequence[str], metric: str
+) -> Figure:
+    """Each series' mean, for as many epochs as all its seeds ran."""
+    figure, axes = chart("epoch", title(metric))
     handles = []
     for members in series:
         epochs = zip(*(histories[row["job"]] for row in members), strict=False)
-        points = [[line | {"seed": seed} for seed, line in enumerate(lines)] for lines in epochs]
-        means, reaches = np.reshape([estimate(lines, "val_accuracy") for lines in points], (-1, 2)).T
+        finite = itertools.takewhile(lambda lines: all(is_number(line.get(metric)) for line in lines), epochs)
+        points = [[line | {"seed": seed} for seed, line in enumerate(lines)] for lines in finite]
+        means, reaches = np.reshape([estimate(lines, metric) for lines in points], (-1, 2)).T
         x = np.arange(1, len(means) + 1)
         handles += axes.plot(x, means, marker="o" if len(x) <= 30 else "")
-        band = np.clip([means - reaches, means + reaches], 0, 1)
+        band = np.clip([means - reaches, means + reaches], *((0, 1) if is_share(metric) else (-np.inf, np.inf)))
         axes.fill_between(x, *band, color=handles[-1].get_color(), alpha=0.15, linewidth=0)
+    log_if_wide(axes, "y", [value for line in handles for value in np.asarray(line.get_ydata())])
     whole_ticks(axes)
     _series_legend(figure, handles, series, keys)
     return figure
@@ -130,7 +135,7 @@ def gradient_norms(series: Sequence[list[Row]], histories: Mapping[int, History]
 
 
 def search_progress(trials: Sequence[Row], metric: str, *, maximize: bool) -> Figure:
-    figure, axes = chart("job", METRICS.get(metric, metric))
+    figure, axes = chart("job", title(metric))
     jobs, values = zip(*((row["job"], row[metric]) for row in having(trials, metric)), strict=True)
     best = (np.maximum if maximize else np.minimum).accumulate(values)
     handles = [*axes.plot(jobs, values, "o"), *axes.step(jobs, best, where="post")]

@@ -8,7 +8,7 @@ from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import grouped
 from runner.report.colours import Scale
-from runner.report.example import recover, saved_output
+from runner.report.example import recover, saved_outputs
 from runner.report.figures import Gallery
 from runner.report.groups import having
 from runner.report.layer_views import Card, describe_planes, output_picture
@@ -24,11 +24,14 @@ _INCHES = {1: 2.5, 2: 2.2, 3: 1.45}  # Of a tile, by their number: three or two 
 
 @dataclass
 class Outputs:
+    example: str = ""
     cards: list[Card] = field(default_factory=list)
     notes: dict[str, None] = field(default_factory=dict)
 
 
-def side_by_side(gallery: Gallery, sweep: SweepFolder, rows: Sequence[Row], keys: Sequence[str]) -> Outputs:
+def side_by_side(
+    gallery: Gallery, sweep: SweepFolder, rows: Sequence[Row], keys: Sequence[str], choice: str
+) -> Outputs:
     """The first job of each combination of `keys`. All share one scale."""
     chosen, outputs, cache = [group[0] for group in grouped(having(rows), keys)], Outputs(), JobCache()
     if len(chosen) > _MOST_JOBS:
@@ -37,10 +40,14 @@ def side_by_side(gallery: Gallery, sweep: SweepFolder, rows: Sequence[Row], keys
     maps, signals = [], []
     for row in chosen:
         folder, record = sweep.job(row["job"])
-        example = recover(folder, record, cache)
+        example = recover(folder, record, cache, choice)
         outputs.notes |= {example.note: None} if example.note else {}
-        y = saved_output(folder, record) if example.input is None else deque(example.outputs(), 1)[0][1]
-        if y is None:
+        outputs.example = example.name
+        if example.input is not None:
+            y = deque(example.outputs(), 1)[0][1]
+        elif (saved := saved_outputs(folder, record)) is not None:
+            y = saved[example.index]
+        else:
             continue
         card, name = (
             Card(f"job {row['job']}", settings_text({key: row[key] for key in keys}), []),

@@ -9,33 +9,36 @@ from typing import Any
 from runner.record.integrity import damaged_files, read_history
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
-from runner.record.tables import Tables, grouped, search_results, sweep_tables
+from runner.record.tables import Tables, columns, grouped, search_results, sweep_tables
 from runner.record.wording import shown
 from runner.report import sweep_charts
 from runner.report.figures import Gallery, Picture
-from runner.report.groups import estimate, having
+from runner.report.groups import best_first, estimate, having
 from runner.report.run_page import command, first_command, name_damage
 from runner.report.sweep_outputs import side_by_side
-from runner.report.text import METRICS, duration, settings_text
+from runner.report.text import MEASURES, SPLITS, duration, score, settings_text, title
+from runner.tasks.base import LOSS
+from runner.tasks.metrics import leading_keys, metrics_in
 
 _MOST_ROWS = 5_000
 _MOST_ERRORS = 3
+_SIZES = ("params", "flops", "peak_memory_bytes")  # They are known before a sweep runs, so are not its result.
 _MOST_CHOICES = 30  # In a filter's menu.
 
 
-def sweep_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
+def sweep_page(folder: Path, gallery: Gallery, example: str) -> dict[str, Any]:
     sweep = SweepFolder(folder)
     tables = sweep_tables(sweep)
     rows, done = tables.results, having(tables.results)
     keys = [key for key in tables.keys if key != "seed"]
-    metrics = _metrics(sweep, done)
-    leading = [*metrics[:1], "median_ms"] if metrics[:1] != ["median_ms"] else metrics[:1]
+    metrics, scores = _metrics(sweep, done), _scores(sweep, done)
+    leading = [key for key in metrics if key in (metrics[0], "median_ms") and key not in _SIZES] or ["output_std"]
     is_finished = len(rows) == sweep.header["jobs"] and all(row["status"] in ("completed", "failed") for row in rows)
     started = (job for job in sweep.records() if job[0].exists())
     damage = [*sweep.damage, *(message for job in started for message in damaged_files(*job))]
     return {
         "about": sweep.header | {"status": "completed" if is_finished else "unfinished", "error": name_damage(damage)},
-        "facts": list(_facts(sweep, tables, keys)),
+        "facts": list(_facts(sweep, tables, keys, scores)),
         "keys": tables.keys,
         "metrics": metrics,
         "rows": rows[:_MOST_ROWS],
@@ -46,8 +49,8 @@ def sweep_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
         "effects": [*_searches(gallery, sweep, tables), *_effects(gallery, done, leading, keys or tables.keys)],
         "other_effects": list(_effects(gallery, done, [m for m in metrics if m not in leading], keys or tables.keys)),
         "curves": list(_curves(gallery, sweep, done, keys)),
-        "fronts": list(_fronts(gallery, done, keys, _accuracy(sweep))),
-        "outputs": side_by_side(gallery, sweep, rows, keys or tables.keys),
+        "fronts": list(_fronts(gallery, done, keys, scores)),
+        "outputs": side_by_side(gallery, sweep, rows, keys or tables.keys, example),
         "env": sweep.record(done[0]["job"])["env"] if done else None,
         "commands": {
             "Finish it": None if is_finished and not damage else command(["resume", folder.name]),
@@ -59,30 +62,34 @@ def sweep_page(folder: Path, gallery: Gallery) -> dict[str, Any]:
     }
 
 
-def _accuracy(sweep: SweepFolder) -> str:
-    """To pick a search's best trial by its test accuracy would be to tune on the test split."""
-    return "val_accuracy" if sweep.header["searches"] else "test_accuracy"
+def _scores(sweep: SweepFolder, done: Sequence[Row]) -> list[str]:
+    """What settings are judged by. To pick a search's best trial by a test figure would be to tune on that split."""
+    splits = ["val_"] if sweep.header["searches"] else ["test_", "train_"]
+    return next(filter(None, ([key for key in leading_keys(done, split) if having(done, key)] for split in splits)), [])
 
 
 def _metrics(sweep: SweepFolder, done: Sequence[Row]) -> list[str]:
     """Those that some job has, the most telling first."""
     searched = [search.metric for _, search, _ in sweep.searches()]
-    return [key for key in dict.fromkeys([*searched, *METRICS]) if any(row.get(key) for row in done)]
+    measured = [key for key in MEASURES if any(row.get(key) for row in done)]
+    times = [key for key in measured if key.endswith(("_ms", "_s"))]
+    others = [split + metric.name for metric in metrics_in(columns(done)) for split in SPLITS]
+    ordered = [*searched, *leading_keys(done, "test_", "val_", "train_"), *times, *others, *measured]
+    return [key for key in dict.fromkeys(ordered) if having(done, key)]
 
 
-def _facts(sweep: SweepFolder, tables: Tables, keys: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _facts(sweep: SweepFolder, tables: Tables, keys: Sequence[str], scores: Sequence[str]) -> Iterator[tuple[str, str]]:
     yield shown(sweep.header["jobs"]), "jobs"
     for status, count in Counter(row["status"] for row in tables.results).items():
         yield shown(count), status
-    accuracy = _accuracy(sweep)
-    for metric, choose, spell, meaning in (
-        (accuracy, max, "{:.2%}".format, f"best {METRICS[accuracy]}"),
-        ("median_ms", min, duration, "lowest median time"),
-    ):
+    for metric in [*scores, "median_ms"]:
         if groups := grouped(having(tables.results, metric), keys):
-            best = choose(groups, key=lambda rows: estimate(rows, metric).mean)
+            best = best_first(groups, metric)[0]
             mean, where = estimate(best, metric).mean, settings_text({key: best[0][key] for key in keys})
-            yield spell(mean), f"{meaning}\n{where}".strip()
+            if metric in scores:
+                yield score(metric, mean), f"best {title(metric, with_unit=False)}\n{where}".strip()
+            else:
+                yield duration(mean), f"lowest median time\n{where}".strip()
 
 
 def _menus(rows: Sequence[Row], keys: Sequence[str]) -> dict[str, list[str]]:
@@ -108,16 +115,17 @@ def _effects(gallery: Gallery, done: Sequence[Row], metrics: Sequence[str], keys
 
 
 def _curves(gallery: Gallery, sweep: SweepFolder, done: Sequence[Row], keys: Sequence[str]) -> Iterator[Picture]:
-    series = grouped(having(done, "val_accuracy"), keys)
+    metric = next((key for key in leading_keys(done, "val_") if having(done, key)), LOSS.name)
+    series = grouped(having(done, metric), keys)
     note = " Lines are means over seeds." if series and len(series[0]) > 1 else ""
     bands = " Bands are 95% intervals." if note else ""
     if len(series) > sweep_charts.MOST_LINES:
-        series = sorted(series, key=lambda rows: -estimate(rows, "val_accuracy").mean)[: sweep_charts.MOST_LINES]
+        series = best_first(series, metric)[: sweep_charts.MOST_LINES]
         note += f" These are the {len(series)} best settings."
     histories = {row["job"]: read_history(*sweep.job(row["job"])) for rows in series for row in rows}
     series = [kept for rows in series if (kept := [row for row in rows if histories[row["job"]]])]
     if any(len(history) > 1 for history in histories.values()):
-        figure = sweep_charts.learning_curves(series, histories, keys)
+        figure = sweep_charts.learning_curves(series, histories, keys, metric)
         yield gallery.add(figure, "learning-curves", f"Learning curves.{note}{bands}")
     if series:
         figure = sweep_charts.gradient_norms(series, histories, keys)
@@ -125,12 +133,12 @@ def _curves(gallery: Gallery, sweep: SweepFolder, done: Sequence[Row], keys: Seq
 
 
 def _fronts(
-    gallery: Gallery, done: Sequence[Row], keys: Sequence[str], accuracy: str
+    gallery: Gallery, done: Sequence[Row], keys: Sequence[str], scores: Sequence[str]
 ) -> Iterator[tuple[Picture, list[str]]]:
     """A chart for inference time and one for training time, each with the settings that it numbers."""
-    for time in ("median_ms", "train_s"):
-        if groups := grouped(having(done, accuracy, time), keys):
-            figure, numbered = sweep_charts.accuracy_against_time(groups, accuracy, time)
+    for metric, time in itertools.product(scores, ("median_ms", "train_s")):
+        if groups := grouped(having(done, metric, time), keys):
+            figure, numbered = sweep_charts.score_against_time(groups, metric, time)
             names = [settings_text({key: rows[0][key] for key in keys}) or "all seeds" for rows in numbered]
-            caption = "On the front, no other setting is both quicker and more accurate."
+            caption = "On the front, no other setting is both quicker and better."
             yield gallery.add(figure, f"pareto-{time}", caption), names

@@ -5,17 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from runner.record.wording import shown
+from runner.tasks.metrics import describe
 
-METRICS = {
-    "test_accuracy": "test accuracy",
-    "val_accuracy": "validation accuracy",
+# What a run measures whatever its objective is, the most telling first.
+MEASURES = {
     "median_ms": "median time (ms)",
     "backward_ms": "forward and backward (ms)",
     "train_s": "training time (s)",
-    "mean_val_accuracy": "mean validation accuracy",
-    "loss": "training loss",
-    "val_loss": "validation loss",
-    "test_loss": "test loss",
     "grad_ratio": "first/last gradient norm",
     "params": "parameters",
     "flops": "FLOPs",
@@ -23,6 +19,36 @@ METRICS = {
     "output_mean": "output mean",
     "output_std": "output deviation",
 }
+SPLITS = {
+    "test_": "test",
+    "val_": "validation",
+    "train_": "training-set",
+    "mean_val_": "mean validation",
+    "": "training",
+}
+
+
+def title(key: str, *, with_unit: bool = True) -> str:
+    """Of a column of the results."""
+    if (metric := describe(key)) is None:
+        return MEASURES.get(key, key)
+    return f"{SPLITS[key.removesuffix(metric.name)]} {metric.title if with_unit else metric.label}"
+
+
+def score(key: str, value: float) -> str:
+    metric = describe(key)
+    return f"{value:.2%}" if metric and metric.is_share else f"{shown(value)} {metric.unit if metric else ''}".strip()
+
+
+def is_higher_better(key: str) -> bool:
+    """Of anything that is not a task's metric, such as a time, less is better."""
+    metric = describe(key)
+    return bool(metric and metric.higher_is_better)
+
+
+def is_share(key: str) -> bool:
+    metric = describe(key)
+    return bool(metric and metric.is_share)
 
 
 def measured(value: Any) -> str:
