@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node
+from runner.graph.wiring import INPUT
 from runner.layers.base import Arrays
 from runner.layers.window import Sides
 

@@ -10,7 +10,7 @@ _HOMES = {
     "run": "runner.api.running",
     "build": "runner.api.stacks",
     "load": "runner.api.models",
-    "import_model": "runner.importer",
+    "import_model": "runner.formats.model_import",
     "load_results": "runner.record.results",
     "setup_jax": "runner.jax_setup",
     "Layer": "runner.layers.base",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from runner.cli.text import labelled, show, shown_path
 from runner.errors import dims
-from runner.importer import write_model
+from runner.formats.model_import import write_model
 
 
 def import_model(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ import runner
 from runner.cli.options import add_config_dirs
 from runner.cli.text import printable
 from runner.errors import ConfigError, RunError, offer
-from runner.importing import lasting_objects
+from runner.startup import lasting_objects
 
 _USAGE = """\
 python -m runner [options] +experiment=NAME [KEY=VALUE ...]

@@ -9,7 +9,7 @@ import numpy as np
 from runner.cli.gradient_view import backward_walkthrough, gradient_findings
 from runner.cli.text import labelled, matrix, show, table
 from runner.errors import dims
-from runner.graph.expansion import INPUT
+from runner.graph.wiring import INPUT
 from runner.job.preparation import Job
 from runner.job.remarks import Remark, remarks_on
 from runner.job.single import Run

@@ -11,12 +11,12 @@ from runner.cli.text import command, labelled, show, shown_path
 from runner.config.composition import Library
 from runner.config.yaml_file import dump_yaml
 from runner.errors import ConfigError, RunError
-from runner.importing import lasting_objects
 from runner.jax_setup import setup_jax
 from runner.job.preparation import prepare
 from runner.memory import is_out_of_memory
 from runner.record.record import LOG, Record
 from runner.runtime.job_cache import JobCache
+from runner.startup import lasting_objects
 from runner.sweep.request import Request
 
 if TYPE_CHECKING:

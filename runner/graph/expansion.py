@@ -11,8 +11,7 @@ from runner.errors import ConfigError, brief
 from runner.graph.definitions import FIRST, LayerType, LayerTypes
 from runner.graph.selection import Selection
 from runner.graph.tuning import Tuning, tuning_keys
-from runner.graph.wiring import INPUT as INPUT
-from runner.graph.wiring import INPUT_NAME, Link, Wiring, read_from
+from runner.graph.wiring import INPUT, INPUT_NAME, Link, Wiring, read_from
 from runner.layers.base import Layer
 from runner.layers.containers import Block, Residual
 from runner.layers.merge import Merge

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runner.errors import dims
-from runner.graph.expansion import INPUT
 from runner.graph.nodes import Node
+from runner.graph.wiring import INPUT
 from runner.layers.base import Arrays
 from runner.layers.conv import Conv
 from runner.layers.conv_transpose import ConvTranspose

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from runner.graph.expansion import INPUT
+from runner.graph.wiring import INPUT
 from runner.layers.base import Array, widened
 from runner.lowering.step import Call, Step, Tensors
 from runner.lowering.target import Target

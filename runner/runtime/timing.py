@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from runner.config.experiment import Timing
-from runner.graph.expansion import INPUT
+from runner.graph.wiring import INPUT
 from runner.lowering.step import Call
 from runner.runtime.compiler import Compiled, compile_function
 from runner.runtime.sampling import sample

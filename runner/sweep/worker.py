@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from runner.importing import lasting_objects
 from runner.jax_setup import setup_jax
 from runner.machine import keep_to_cores
+from runner.startup import lasting_objects
 
 
 def main() -> None:
