@@ -86,6 +86,16 @@ def weighted_bce(out, y):
     return functional.binary_cross_entropy_with_logits(out, y, pos_weight=(1 - positives) / positives)
 
 
+def reference_scores(kind, out, y):
+    if kind in ("numbers", "image"):
+        return {"rmse": scores.root_mean_squared_error(y.ravel(), out.ravel()), "mae": np.abs(out - y).mean()}
+    if kind == "multilabel":
+        return {"accuracy": scores.accuracy_score(y, out > 0), "f1": scores.f1_score(y, out > 0, average="macro")}
+    found, average = (out[..., 0] > 0, "binary") if kind == "binary_mask" else (out.argmax(-1), "macro")
+    pair = y[y != 255], found[y != 255]
+    return {"accuracy": scores.accuracy_score(*pair), "f1": scores.f1_score(*pair, average=average)}
+
+
 BALANCED = {"class_weights": "balanced"}
 LOSSES = {
     "cross_entropy": ("classes", 3, BALANCED | {"label_smoothing": 0.1}, weighted_cross_entropy),
@@ -124,11 +134,12 @@ def test_three_steps_match_pytorch(loss, tuning, own_loss):
         groups += [
             {"params": [p], "lr": 0.05 * rate, "weight_decay": 0.1 * (p.ndim > 1)} for p in module.parameters() if rate
         ]
-    optimizer, losses = torch.optim.SGD(groups, momentum=0.5), []
+    optimizer, losses, seen = torch.optim.SGD(groups, momentum=0.5), [], []
     warmup = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 2, 1))
     for _ in range(3):
         optimizer.zero_grad()
-        (value := reference(net(x.movedim(-1, 1)), y)).backward()
+        (value := reference(out := net(x.movedim(-1, 1)), y)).backward()
+        seen.append(reference_scores(kind, out.detach().numpy(), y.numpy()))
         assert not clip or torch.nn.utils.clip_grad_norm_(net.parameters(), clip) > clip
         optimizer.step()
         warmup.step()
@@ -140,6 +151,8 @@ def test_three_steps_match_pytorch(loss, tuning, own_loss):
         assert tuning.get(key.partition(".")[0], 1) or np.array_equal(saved[key], initial[key])
     lines = (result.dir / "metrics.jsonl").read_text().splitlines()
     assert [json.loads(line)["loss"] for line in lines] == pytest.approx(losses, rel=1e-7)
+    for line, expected in zip(map(json.loads, lines), seen, strict=True):
+        assert {key: line[key] for key in expected} == pytest.approx(expected, rel=1e-7)
     assert sum(layer["params"] for layer in result.record["layers"]) == sum(p.numel() for p in net.parameters())
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 from pathlib import Path
@@ -28,8 +29,8 @@ NET = {
 LINEAR = [{"type": "dense", "units": 3}]
 
 
-def history(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+def history(folder, file="metrics.jsonl"):
+    return [json.loads(line) for line in (folder / file).read_text().splitlines()]
 
 
 def weights(folder):
@@ -50,6 +51,10 @@ def test_a_net_learns_and_its_weights_give_its_predictions():
     assert metrics["test_accuracy"] > 0.85 and lines[0]["loss"] > lines[-1]["loss"]
     assert [list(line["grad_norm"]) for line in lines] == [["conv1", "batchnorm1", "dense1"]] * 3
     assert lines[0]["elapsed_s"] < lines[2]["elapsed_s"] and lines[2]["val_accuracy"] == metrics["val_accuracy"]
+    steps = history(result.dir, "steps.jsonl")
+    assert [line["step"] for line in steps] == list(range(1, lines[2]["step"] + 1))
+    for line, key in itertools.product(lines, ("loss", "accuracy")):
+        assert np.mean([step[key] for step in steps if step["epoch"] == line["epoch"]]) == pytest.approx(line[key])
     predictions, matrix = rows_of(result.dir / "predictions.csv"), np.array(metrics["confusion_matrix"])
     assert [int(row["class_1"]) for row in predictions] == result.output.argmax(1).tolist()
     assert np.mean([row["class_1"] == row["label"] for row in predictions]) == metrics["test_accuracy"]
@@ -161,6 +166,7 @@ def test_a_killed_run_resumes_to_the_same_weights():
     assert record_of(folder)["status"] == "interrupted" and len(history(folder)) < 40
     cli("resume", folder)
     assert weights(folder) == weights(undisturbed) and history(folder)[: len(first_lines)] == first_lines
+    assert history(folder, "steps.jsonl") == history(undisturbed, "steps.jsonl") != []
     assert "nothing to resume" in cli("resume", folder).stdout
     assert "rerun     identical" in cli("rerun", folder).stdout
 

@@ -11,7 +11,7 @@ from runner.formats.weights import WEIGHTS
 from runner.record.damage import DamagedError
 from runner.record.folder import sole_use
 from runner.record.provenance import code_hash
-from runner.record.record import CHECKPOINT, METRICS, RESULT, Record, strict_json
+from runner.record.record import CHECKPOINT, METRICS, RESULT, STEPS, Record, strict_json
 from runner.record.saved_output import OUTPUT
 from runner.record.settings import flat_settings
 from runner.record.wording import plain_setting
@@ -46,6 +46,6 @@ def set_results_aside(folder: Path) -> None:
     """Without a record, nothing tells what they were made from. So they are neither built on nor overwritten."""
     with sole_use(folder):
         aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder))
-        for name in (CHECKPOINT, WEIGHTS, METRICS, OUTPUT, RESULT):
+        for name in (CHECKPOINT, WEIGHTS, METRICS, STEPS, OUTPUT, RESULT):
             if (folder / name).exists():
                 (folder / name).rename(aside / name)

@@ -18,6 +18,7 @@ RESULT = "result.json"
 CONFIG = "config.yaml"
 LOG = "run.log"
 METRICS = "metrics.jsonl"
+STEPS = "steps.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
 
 

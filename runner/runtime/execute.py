@@ -14,6 +14,7 @@ from runner.lowering.target import Target
 from runner.runtime.sharding import Shards
 
 Loss = Callable[[Array, Any], Array]
+Measure = Callable[[Array, Any], Array]  # From outputs and labels, a row of numbers for each example.
 
 
 def pack(steps: Sequence[Step], tensors: Tensors) -> list[Any]:
@@ -35,17 +36,24 @@ def last_output(steps: Sequence[Step], packed: Sequence[Any], x: Array, call: Ca
 
 
 def differentiate(
-    steps: Sequence[Step], target: Target, loss: Loss, shards: Shards, tensors: Any, shard: Any
-) -> tuple[Array, Tensors, Tensors]:
-    """From (params, state) and (x, labels, keys, counts): the whole batch's mean loss, new state and gradients."""
+    steps: Sequence[Step],
+    target: Target,
+    loss: Loss,
+    measure: Measure | None,
+    shards: Shards,
+    tensors: Any,
+    shard: Any,
+) -> tuple[Array, Tensors, Tensors, Array | None]:
+    """From (params, state) and (x, labels, keys, counts): the batch's mean loss, new state, gradients and measures."""
     (params, state), (x, labels, keys, counts) = tensors, shard
 
-    def part_of_loss(params: Tensors) -> tuple[Array, Tensors]:
+    def part_of_loss(params: Tensors) -> tuple[Array, tuple[Array, Tensors]]:
         call = Call(target, keys, shards.axis)
-        losses = loss(widened(last_output(steps, pack(steps, {**params, **state}), x, call)), labels)
-        return jnp.where(counts, losses, 0).sum() / shards.batch, call.updates
+        outputs = widened(last_output(steps, pack(steps, {**params, **state}), x, call))
+        return jnp.where(counts, loss(outputs, labels), 0).sum() / shards.batch, (outputs, call.updates)
 
-    (value, updates), gradients = jax.value_and_grad(part_of_loss, has_aux=True)(params)
+    (value, (outputs, updates)), gradients = jax.value_and_grad(part_of_loss, has_aux=True)(params)
+    measured = jnp.where(counts[:, None], measure(outputs, labels), 0).sum(0) if measure else None
     if shards.axis:
-        value, gradients = lax.psum((value, gradients), shards.axis)
-    return value, {**state, **updates}, gradients
+        value, gradients, measured = lax.psum((value, gradients, measured), shards.axis)
+    return value, {**state, **updates}, gradients, measured

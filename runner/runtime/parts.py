@@ -16,7 +16,7 @@ from runner.lowering.plan import plan
 from runner.lowering.step import Call, Step, Tensors
 from runner.lowering.target import Target
 from runner.runtime.compiler import compile_function
-from runner.runtime.execute import Loss, differentiate, pack, run_steps
+from runner.runtime.execute import Loss, Measure, differentiate, pack, run_steps
 from runner.runtime.stack import Stack
 
 Features = Mapping[str, Array]  # Layers' outputs, by name.
@@ -47,12 +47,12 @@ def _training_targets(nodes: Sequence[Node], target: Target) -> Iterator[Target]
         yield replace(target, train=train, gradient=node.name in learning)
 
 
-def head_gradient(stack: Stack, head: Sequence[Node], loss: Loss, batch: int) -> Callable[..., Any]:
-    """Like `Stack.gradient`, from features. Frozen tensors go among the state."""
+def head_gradient(stack: Stack, head: Sequence[Node], loss: Loss, measure: Measure, batch: int) -> Callable[..., Any]:
+    """Like `Stack.gradient`, from features, and with the sum of `measure` last. Frozen tensors go among the state."""
     shards = stack.shards(batch)
     target = stack.target(shards.size, train=True)
     steps = _plan_part(stack, head, list(_training_targets(head, target)))
-    on_shard = partial(differentiate, steps, target, loss, shards)
+    on_shard = partial(differentiate, steps, target, loss, measure, shards)
 
     def function(params: Tensors, state: Tensors, features: Features, labels: Any, key: Array) -> Any:
         return shards.reduce(on_shard, (params, state), (features, labels, jax.random.split(key, batch)))

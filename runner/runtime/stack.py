@@ -172,10 +172,10 @@ class Stack:
         """
         shards = self.shards(batch)
         target = self.target(shards.size, train=True)
-        on_shard = partial(differentiate, plan(self.nodes, target), target, loss, shards)
+        on_shard = partial(differentiate, plan(self.nodes, target), target, loss, None, shards)
 
         def function(params: Tensors, state: Tensors, x: Array, labels: Any, key: Array) -> Any:
-            return shards.reduce(on_shard, (params, state), (x, labels, jax.random.split(key, batch)))
+            return shards.reduce(on_shard, (params, state), (x, labels, jax.random.split(key, batch)))[:3]
 
         return function
 

@@ -130,8 +130,8 @@ class Task:
         """`class_weights: balanced`, from how often each class occurs in the training `examples`."""
         raise NotImplementedError
 
-    def sums(self, outputs: np.ndarray, targets: np.ndarray) -> Sums:
-        """What the formulas of its metrics read."""
+    def sums(self, outputs: Array, targets: Array) -> Sums:
+        """What the formulas of its metrics read. The training step works them out too, on the device."""
         return {}
 
     def details(self, sums: Sums) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class _Binary(Task):
     def balancing_weights(self, counts: np.ndarray, examples: int) -> np.ndarray:
         return np.where((counts > 0) & (counts < examples), (examples - counts) / np.maximum(counts, 1), 1)
 
-    def _says_yes(self, outputs: np.ndarray) -> np.ndarray:
+    def _says_yes(self, outputs: Array) -> Array:
         return outputs > (0.5 if self.gives_probabilities else 0)
 
 
@@ -46,9 +46,10 @@ class MultiLabel(_Binary):
     def _losses(self, outputs: Array, targets: Array, emphasis: Emphasis) -> Array:
         return self._binary_losses(outputs, targets, emphasis)
 
-    def sums(self, outputs: np.ndarray, targets: np.ndarray) -> Sums:
+    def sums(self, outputs: Array, targets: Array) -> Sums:
         wanted = targets.reshape(-1, targets.shape[-1]) > 0.5
-        found, answered = (one.reshape(wanted.shape) for one in (self._says_yes(outputs), ~np.isnan(outputs)))
+        outputs = outputs.reshape(wanted.shape)
+        found, answered = self._says_yes(outputs), ~outputs.__array_namespace__().isnan(outputs)
         right = ((found == wanted) & answered).all(1)
         counts = (hits.sum(0) for hits in (wanted, found, found & wanted))
         return {**overlap_sums(*counts), "right": right.sum(), "cells": len(wanted)}
@@ -90,7 +91,7 @@ class OneAgainstRest(_Binary, Classification):
         no, yes = self._log_chances(outputs)
         return yes if outputs.shape[-1] > 1 else outputs.__array_namespace__().concatenate([no, yes], -1)
 
-    def _likeliest(self, scores: np.ndarray) -> np.ndarray:
+    def _likeliest(self, scores: Array) -> Array:
         return super()._likeliest(scores) if scores.shape[-1] > 1 else self._says_yes(scores[..., 0]).astype(int)
 
     def _losses(self, outputs: Array, targets: Array, emphasis: Emphasis) -> Array:

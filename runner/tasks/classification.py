@@ -26,6 +26,13 @@ def cross_entropy(log_probabilities: Array, targets: Array) -> Array:
     return -targets * targets.__array_namespace__().where(targets > 0, log_probabilities, 0)
 
 
+def _count(labels: Array, classes: int) -> Array:
+    """How often each class occurs. Counting by scatter, as `bincount` does, is slow on a GPU."""
+    if isinstance(labels, np.ndarray):
+        return np.bincount(labels[labels != IGNORE], minlength=classes)
+    return one_hot(labels.reshape(-1), classes, np.int32).sum(0)
+
+
 def _log_softmax(scores: Array) -> Array:
     if not isinstance(scores, np.ndarray):
         import jax
@@ -76,18 +83,16 @@ class Classification(Task):
     def balancing_weights(self, counts: np.ndarray, examples: int) -> np.ndarray:
         return np.where(counts > 0, counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1)), 1)
 
-    def sums(self, outputs: np.ndarray, targets: np.ndarray) -> Sums:
-        units, counted = self.classes.units, targets != IGNORE
-        wanted, found = targets[counted], self.predictions(outputs).reshape(targets.shape)[counted]
-        answered = found != IGNORE
-        hits = wanted[found == wanted]
-        counts = (np.bincount(labels, minlength=units) for labels in (wanted, found[answered], hits))
+    def sums(self, outputs: Array, targets: Array) -> Sums:
+        xp, units, counted = outputs.__array_namespace__(), self.classes.units, targets != IGNORE
+        found = xp.where(counted, self.predictions(outputs).reshape(targets.shape), IGNORE)
+        counts = [_count(labels, units) for labels in (targets, found, xp.where(found == targets, found, IGNORE))]
         # Of two classes that share one output, the first is only the absence of the second.
-        sums = {**overlap_sums(*counts, background=units - outputs.shape[-1]), "right": np.int64(len(hits))}
-        if units <= _MOST_CLASSES_IN_MATRIX:
-            pairs = (wanted * units + found)[answered]
-            sums["matrix"] = np.bincount(pairs, minlength=units**2).reshape(units, units)
-        return sums | {"cells": len(wanted)}
+        sums = {**overlap_sums(*counts, background=units - outputs.shape[-1]), "right": counts[2].sum()}
+        if units <= _MOST_CLASSES_IN_MATRIX and xp is np:  # Training has no use for it.
+            pairs = np.where(found == IGNORE, IGNORE, targets * units + found)
+            sums["matrix"] = _count(pairs, units**2).reshape(units, units)
+        return sums | {"cells": counted.sum()}
 
     def details(self, sums: Sums) -> dict[str, Any]:
         if "matrix" not in sums:
@@ -102,13 +107,14 @@ class Classification(Task):
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         return np.exp(self.log_probabilities(outputs))
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predictions(self, outputs: Array) -> Array:
         """An output of NaN names no class, so it is IGNORE, and never right."""
         scores = outputs.reshape(len(outputs), -1) if self.kind == "classes" else outputs
-        return np.where(np.isnan(scores).any(-1), IGNORE, self._likeliest(scores))
+        xp = scores.__array_namespace__()
+        return xp.where(xp.isnan(scores).any(-1), IGNORE, self._likeliest(scores))
 
-    def _likeliest(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(scores.argmax(-1))
+    def _likeliest(self, scores: Array) -> Array:
+        return scores.argmax(-1)
 
     def names_of(self, predictions: np.ndarray) -> list[Any]:
         return [None if output == IGNORE else self.classes.of_outputs[output] for output in predictions]

@@ -32,14 +32,14 @@ class Regression(Task):
     def _losses(self, outputs: Array, targets: Array, emphasis: Emphasis) -> Array:
         return _OF_ERROR[self.loss_name](outputs.reshape(targets.shape) - targets)
 
-    def sums(self, outputs: np.ndarray, targets: np.ndarray) -> Sums:
-        errors = outputs.reshape(targets.shape) - targets
-        relative = np.square(errors / self.peak).reshape(len(errors), -1).mean(1)
+    def sums(self, outputs: Array, targets: Array) -> Sums:
+        xp, errors = outputs.__array_namespace__(), outputs.reshape(targets.shape) - targets
+        relative = xp.square(errors / xp.broadcast_to(self.peak, errors.shape)).reshape(len(errors), -1).mean(1)
         return {
-            "absolute": np.abs(errors).sum(),
-            "squared": np.square(errors).sum(),
+            "absolute": xp.abs(errors).sum(),
+            "squared": xp.square(errors).sum(),
             "values": errors.size,
-            "decibels": -10 * np.log10(np.maximum(relative, _LEAST_ERROR)).sum(),
+            "decibels": -10 * xp.log10(xp.maximum(relative, _LEAST_ERROR)).sum(),
             "examples": len(errors),
         }
 

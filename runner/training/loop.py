@@ -16,10 +16,12 @@ from runner.formats.weights import WEIGHTS, write_tensors
 from runner.lowering.step import Tensors
 from runner.record.record import METRICS, strict_json
 from runner.record.recording import log
+from runner.record.step_log import log_step, rewind_steps
 from runner.tasks.base import Metric, Tally, Task
 from runner.tasks.metrics import validation_keys
 from runner.training.checkpoint import Checkpoint
 from runner.training.feed import Feed
+from runner.training.measures import Totals, log_interval
 from runner.training.schedule import rate_share
 from runner.training.setup import Setup
 from runner.training.step import Carry, Constants, Knobs, TrainStep
@@ -36,6 +38,7 @@ def train(setup: Setup) -> dict[str, Any]:
         feed = Feed(setup, initial)
         step = _compiled_step(setup, feed)
         saved, constants = Checkpoint.load(folder, step.start(initial)), step.constants(initial, setup.class_weights)
+        rewind_steps(folder, len(saved.history))
         while len(saved.history) < settings.epochs and not _out_of_patience(saved.history, settings.patience, watched):
             started = time.perf_counter() - (saved.history[-1]["elapsed_s"] if saved.history else 0)
             saved.carry, line = _run_epoch(setup, feed, step, constants, saved.carry, len(saved.history))
@@ -59,7 +62,7 @@ def train(setup: Setup) -> dict[str, Any]:
 
 def _compiled_step(setup: Setup, feed: Feed) -> TrainStep:
     task, optimizer, targets = setup.task, setup.experiment.train.optimizer, feed.blank_targets()
-    loss = (type(task), task.loss_name, setup.class_weights is None, [one.shape for one in targets])
+    loss = (type(task), task.loss_name, task.peak, setup.class_weights is None, [one.shape for one in targets])
     make = partial(TrainStep, setup.stacks.first, task, optimizer, targets, setup.class_weights)
     return setup.cache.get("train step", (setup.stack_key, optimizer, repr(loss)), make)
 
@@ -69,16 +72,22 @@ def _run_epoch(
 ) -> tuple[Carry, dict[str, Any]]:
     settings, steps = setup.experiment.train, feed.batches.per_epoch
     first, warmup = epoch * steps, math.ceil(settings.warmup * steps)
-    carry, measures = step.place(start), np.zeros((steps, 1 + len(step.layers)))
+    carry, interval = step.place(start), log_interval(steps, settings.epochs)
+    whole, recent = (Totals(setup.task, step.layers, step.sum_shapes) for _ in range(2))
 
-    def collect(index: int, measured: Any) -> None:
-        measures[index] = measured
-        if not np.isfinite(measures[index]).all():
-            what = "the gradient" if np.isfinite(measures[index, 0]) else f"the loss ({measures[index, 0]})"
+    def collect(index: int, on_device: Any, lr: float) -> None:
+        measured = np.asarray(on_device)
+        if not np.isfinite(measured[: 1 + len(step.layers)]).all():
+            what = "the gradient" if np.isfinite(measured[0]) else f"the loss ({measured[0]})"
             raise RunError(
                 f"training diverged at step {first + index + 1} (epoch {epoch + 1}): {what} is not finite; "
                 f"try a train.lr below {settings.lr:g}, and check the input for NaN"
             )
+        whole.add(measured)
+        recent.add(measured)
+        if recent.steps == interval or index + 1 == steps:
+            log_step(setup.folder, {"step": first + index + 1, "epoch": epoch + 1, **recent.scores(), "lr": lr})
+            recent.clear()
         setup.progress(f"epoch {epoch + 1}/{settings.epochs}", index + 1, steps)
 
     pending = None
@@ -88,11 +97,11 @@ def _run_epoch(
         carry, measured = step(carry, constants, features, targets, Knobs.of(settings, lr, share), draw)
         # One step behind, and no more, so that the device never waits for the host.
         if pending is not None:
-            collect(index - 1, pending)
-        pending = measured
-    collect(steps - 1, pending)
-    loss, *norms = measures.mean(0).tolist()
-    line = {"epoch": epoch + 1, "loss": loss, "lr": lr, "grad_norm": dict(zip(step.layers, norms, strict=True))}
+            collect(*pending)
+        pending = index, measured, lr
+    assert pending
+    collect(*pending)
+    line = {"epoch": epoch + 1, "step": first + steps, **whole.scores(), "lr": lr, "grad_norm": whole.gradient_norms()}
     return jax.tree.map(np.array, carry), line
 
 

@@ -15,7 +15,7 @@ from runner.lowering.step import Tensors
 from runner.runtime.compiler import compile_function
 from runner.runtime.parts import Features, feature_types, head_gradient
 from runner.runtime.stack import Stack
-from runner.tasks.base import Emphasis, Task
+from runner.tasks.base import Emphasis, Sums, Task
 
 
 class Carry(NamedTuple):
@@ -86,6 +86,9 @@ class TrainStep:
         self._learners = {node: keys for node, keys in self._learners.items() if node.learns}
         self.layers = [node.name for node in self._learners]
         self._init = jax.jit(_optimizer(optimizer, Knobs()).init)
+        output = jax.ShapeDtypeStruct(stack.nodes[-1].output_shape, self._dtype)
+        target = jax.ShapeDtypeStruct(targets[0].shape[1:], targets[0].dtype)
+        self.sum_shapes: Sums = jax.eval_shape(self._example_sums, output, target)
         tensors = stack.params | stack.state
         self.compiled = compile_function(
             self._step,
@@ -123,7 +126,7 @@ class TrainStep:
     def __call__(
         self, carry: Carry, constants: Constants, x: Features, targets: Any, knobs: Knobs, draw: tuple[int, int]
     ) -> tuple[Carry, Array]:
-        """The next carry, and the loss followed by each layer's gradient norm. `draw` is (seed, step)."""
+        """The next carry, and the vector that `Totals` reads. `draw` is (seed, step)."""
         packed = np.array(knobs, self._dtype), np.array(draw, np.uint32)
         carry, measures = self.compiled.call(carry, constants, x, targets, *packed)
         return carry, measures
@@ -133,8 +136,8 @@ class TrainStep:
     ) -> tuple[Carry, Array]:
         knobs, key = Knobs(*packed_knobs), jax.random.wrap_key_data(draw, impl="threefry2x32")
         labels = self._labels(targets, knobs, constants.class_weights)
-        gradient = head_gradient(self._stack, self._head, self._loss, self._batch)
-        loss, state, gradients = gradient(carry.params, {**carry.state, **constants.frozen}, x, labels, key)
+        gradient = head_gradient(self._stack, self._head, self._loss, self._sums, self._batch)
+        loss, state, gradients, sums = gradient(carry.params, {**carry.state, **constants.frozen}, x, labels, key)
         norms = jnp.stack([optax.tree.norm([gradients[key] for key in keys]) for keys in self._learners.values()])
         shrink = jnp.minimum(knobs.clip / (jnp.linalg.norm(norms) + 1e-6), 1)  # As PyTorch's clip_grad_norm_.
         clipped = {key: value * shrink for key, value in _as_matrices(gradients).items()}
@@ -145,18 +148,27 @@ class TrainStep:
             for node, keys in self._learners.items()
             for key in keys
         }
-        return Carry(params, {key: state[key] for key in carry.state}, moments), jnp.append(loss, norms)
+        return Carry(params, {key: state[key] for key in carry.state}, moments), jnp.hstack([loss, norms, sums])
 
     def _labels(self, targets: Any, knobs: Knobs, class_weights: Array | None) -> Any:
-        """For each example: its targets, the factor that makes the batch's mean a weighted one, and the emphasis."""
+        """For each example: its targets, the one that counts in metrics, its factors in the mean loss, the emphasis."""
         emphasis = Emphasis(knobs.label_smoothing, class_weights)
         totals = [self._task.weights(one, emphasis).sum().astype(self._dtype) for one in targets]
         shares = (knobs.share, 1 - knobs.share) if targets[1:] else (1,)
         factors = [share * self._batch / jnp.where(t > 0, t, jnp.inf) for share, t in zip(shares, totals, strict=True)]
         # Each shard is handed its own examples' part of `labels`, so all of it needs a batch axis.
-        return targets, jax.tree.map(lambda x: jnp.broadcast_to(x, (self._batch, *x.shape)), (factors, emphasis))
+        shared = jax.tree.map(lambda x: jnp.broadcast_to(x, (self._batch, *x.shape)), (factors, emphasis))
+        return targets, jnp.where(knobs.share >= 0.5, targets[0], targets[-1]), shared
 
     def _loss(self, outputs: Array, labels: Any) -> Array:
-        targets, (factors, emphasis) = labels[0], jax.tree.map(lambda x: x[0], labels[1])
+        targets, (factors, emphasis) = labels[0], jax.tree.map(lambda x: x[0], labels[2])
         pairs = zip(targets, factors, strict=True)
         return sum(factor * self._task.losses(outputs, one, emphasis) for one, factor in pairs)
+
+    def _example_sums(self, output: Array, target: Array) -> Sums:
+        return self._task.sums(output[None], target[None])
+
+    def _sums(self, outputs: Array, labels: Any) -> Array:
+        sums = jax.vmap(self._example_sums)(outputs, labels[1])
+        rows = [sums[key].reshape(len(outputs), -1).astype(self._dtype) for key in self.sum_shapes]
+        return jnp.hstack([jnp.zeros((len(outputs), 0), self._dtype), *rows])
