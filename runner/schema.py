@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import models_json_schema
 
 from runner.config.experiment import Experiment
+from runner.config.sweep import LABEL
 from runner.config.training import Train
 from runner.graph.expansion import CLASSES, REPLACES
 from runner.graph.tuning import Tuning, tuning_keys
@@ -66,6 +67,8 @@ def _describe_free_fields(definitions: Schema) -> None:
         "stack": {"type": ["string", "null"], "description": "Takes the layers from configs/stack/NAME.yaml."},
     }
     fields["InputSpec"]["source"] = {"type": ["string", "integer", "array"], "examples": ["sample", "random", "digits"]}
+    label = {"type": ["string", "number"], "description": "The case's name in tables and legends."}
+    fields["Sweep"]["cases"]["items"]["properties"] = {LABEL: label}
     fields["Conv"]["kernel"] = {"anyOf": [{"enum": list(NAMED_KERNELS)}, _FILE, {"type": ["array", "object", "null"]}]}
     fields["Block"]["layers"] = fields["Residual"]["layers"] = fields["Residual"]["shortcut"] = layers
     definitions["Conv"]["anyOf"] = [

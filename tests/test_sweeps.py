@@ -46,6 +46,22 @@ def test_file_sweeps_multiply_with_the_command_line_and_a_fixed_key_is_pinned():
     assert not Request(["+experiment=mine", "sweep=null"], Library()).is_sweep
 
 
+def test_a_label_stands_for_its_cases_keys():
+    cases = [{"label": "Wide, padded", "set.conv.mode": "full", "vars.a": 1}, {"set.conv.mode": "same"}, {}]
+    assert swept(sweep={"cases": cases, "grid": {"seed": [3]}}) == [
+        ("Wide, padded", 3),
+        ("set.conv.mode=same", 3),
+        ("default", 3),
+    ]
+    first = next(Request(["+experiment=mine"], Library()).points())
+    assert first.spec().config["layers"][0]["mode"] == "full"
+    merging = [{"label": "a", "seed": 1}, {"label": "b", "seed": 2}, {"label": 3, "vars.a": 1}]
+    assert swept("seed=0", sweep={"cases": merging}) == [("default",), ("3",)]
+    for labels, complaint in ((["a", "a"], "two cases have the label 'a'"), ([[1]], "should be text")):
+        with pytest.raises(runner.ConfigError, match=complaint):
+            swept(sweep={"cases": [{"label": label, "seed": seed} for seed, label in enumerate(labels)]})
+
+
 def test_a_misspelling_stops_the_sweep_before_it_starts():
     assert "did you mean avg" in refusal("-m", "+experiment=textbook", "+set.pool.kind=max,avgg")
     assert "missing.csv" in refusal("-m", "+experiment=textbook", "input.source=sample,missing.csv")

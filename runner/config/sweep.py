@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from runner.config.spec import Count, MayBeOff, Spec, one_of
+from runner.errors import brief
 
+LABEL = "label"  # The key of a case's name.
 Direction = Literal["auto", "maximize", "minimize"]
 
 
@@ -36,6 +38,18 @@ class Sweep(Spec):
     grid: dict[str, Any] = Field(default_factory=dict)
     cases: list[dict[str, Any]] = Field(default_factory=list)
     search: Search | None = None
+
+    @field_validator("cases")
+    @classmethod
+    def _read_labels(cls, cases: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        seen = set()
+        for label in (case[LABEL] for case in cases if LABEL in case):
+            if type(label) not in (str, int, float) or not str(label).strip():
+                raise ValueError(f"the label {brief(label)} is not valid; it should be text, in quotes if need be")
+            if str(label) in seen:
+                raise ValueError(f"two cases have the label {brief(label)}; give each its own")
+            seen.add(str(label))
+        return [case | {LABEL: str(case[LABEL])} if LABEL in case else case for case in cases]
 
 
 class _Section(Spec):

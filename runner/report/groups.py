@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from runner.record.estimates import grouped, mean_interval
 from runner.record.results import Row
-from runner.record.tables import grouped, mean_interval
 from runner.record.wording import is_number
 from runner.report.text import is_higher_better
 
@@ -22,8 +22,9 @@ def having(rows: Sequence[Row], *metrics: str) -> list[Row]:
 def estimate(rows: Sequence[Row], metric: str) -> Estimate:
     """Jobs that share a seed are averaged first: they are not independent, and would narrow the interval."""
     by_seed = grouped(rows, ["seed"] if "seed" in rows[0] else [])
-    mean, _, high = mean_interval([statistics.fmean(row[metric] for row in same) for same in by_seed])
-    return Estimate(mean, 0 if high is None else high - mean)
+    found = mean_interval(statistics.fmean(row[metric] for row in same) for same in by_seed)
+    assert found
+    return Estimate(found.mean, found.margin or 0)
 
 
 def best_first(groups: Sequence[list[Row]], metric: str) -> list[list[Row]]:

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from runner.record.estimates import grouped
 from runner.record.results import Row
-from runner.record.tables import grouped
 from runner.record.wording import is_number, shown
 from runner.report.figures import COLOURS, MOST_VECTOR_DOTS, MUTED, chart, legend, log_if_wide, named_ticks, whole_ticks
 from runner.report.groups import estimate, having, pareto_front

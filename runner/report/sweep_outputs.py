@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from runner.record.estimates import grouped
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
-from runner.record.tables import grouped
 from runner.report.colours import Scale
 from runner.report.example import recover, saved_outputs
 from runner.report.figures import Gallery

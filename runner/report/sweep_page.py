@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from runner.record.estimates import grouped
 from runner.record.integrity import damaged_files, read_history
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
-from runner.record.tables import Tables, columns, grouped, search_results, sweep_tables
+from runner.record.tables import Tables, columns, search_results, sweep_tables
 from runner.record.wording import shown
 from runner.report import sweep_charts
 from runner.report.figures import Gallery, Picture

@@ -3,9 +3,10 @@
 import itertools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.override_parser.types import Glob, IntervalSweep
 
@@ -13,8 +14,8 @@ from runner.config.composition import Library
 from runner.config.declaration import declare, draft
 from runner.config.interpolation import interpolate
 from runner.config.job_spec import JobSpec
-from runner.config.overrides import Axis, Override, parse_override, parse_value, require_sweep_size
-from runner.config.sweep import Search, Sweep, sweep_of
+from runner.config.overrides import Axis, Override, parse_override, parse_value, require_sweep_size, spell_overrides
+from runner.config.sweep import LABEL, Search, Sweep, sweep_of
 from runner.errors import ConfigError, brief
 from runner.job.spec import resolve_spec
 
@@ -32,6 +33,11 @@ class Point:
 
     def spec(self) -> JobSpec:
         return resolve_spec(declare(self.tree, self.overrides), self.swept)
+
+
+class _Case(NamedTuple):
+    overrides: list[Override]
+    swept: dict[str, Any]  # What tables show of it: its label, or else its values.
 
 
 class Request:
@@ -81,10 +87,10 @@ class Request:
             search = self._search(sweep.search, pinned)
             require_sweep_size(outer_count * len(cases) * math.prod(map(len, grid)) * (search.trials if search else 1))
             for case, cell in itertools.product(cases, itertools.product(*grid)):
-                inner = [*case, *cell]
+                inner = [*case.overrides, *cell]
                 _require_sweepable([*outer, *inner])
                 texts = [*self._fixed_texts, *map(str, (*outer, *inner))]
-                swept = {override.key: override.value for override in (*outer, *inner)}
+                swept = _values(outer) | case.swept | _values(cell)
                 yield Point(self._draft(outer, inner) if inner else tree, texts, swept, search)
 
     def _draft(self, outer: Sequence[Override], inner: Sequence[Override] = ()) -> dict[str, Any]:
@@ -120,6 +126,10 @@ class Request:
         return search.model_copy(update={"space": space})
 
 
+def _values(overrides: Sequence[Override]) -> dict[str, Any]:
+    return {override.key: override.value for override in overrides}
+
+
 def _key_of(text: str) -> str:
     return text.partition("=")[0].lstrip("+~")
 
@@ -134,11 +144,21 @@ def _dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield name, value
 
 
-def _cases(cases: Sequence[Mapping[str, Any]], pinned: set[str]) -> list[list[Override]]:
-    """Cases that differed in pinned keys alone become one."""
-    unpinned = [{key: value for key, value in _dotted(case) if key not in pinned} for case in cases or [{}]]
-    distinct = {json.dumps(case, sort_keys=True): case for case in unpinned}
-    return [[Override(key, value) for key, value in case.items()] for case in distinct.values()]
+def _cases(cases: Sequence[Mapping[str, Any]], pinned: set[str]) -> list[_Case]:
+    """Cases that differed in pinned keys alone become one, which none of their labels describes."""
+    merged: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+    unpinned = {}
+    for case in cases or [{}]:
+        values = {key: value for key, value in _dotted(case) if key not in (*pinned, LABEL)}
+        merged[text := json.dumps(values, sort_keys=True)].append(case)
+        unpinned[text] = values
+    labels = {text: same[0].get(LABEL) if len(same) == 1 else None for text, same in merged.items()}
+    found = []
+    for text, values in unpinned.items():
+        label = labels[text] or spell_overrides(values) or "default"
+        overrides = [Override(key, value) for key, value in values.items()]
+        found.append(_Case(overrides, {LABEL: label} if any(labels.values()) else values))
+    return found
 
 
 def _require_sweepable(overrides: Sequence[Override]) -> None:

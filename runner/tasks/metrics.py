@@ -20,6 +20,11 @@ def describe(key: str) -> Metric | None:
     return next(filter(None, (METRICS.get(key.removeprefix(prefix)) for prefix in _PREFIXES)), None)
 
 
+def is_higher_better(key: str) -> bool:
+    """Of a column that holds no task's metric, such as a time, less is better; a throughput is the exception."""
+    return metric.higher_is_better if (metric := describe(key)) else key.endswith("_per_s")
+
+
 def metrics_in(keys: Iterable[str]) -> tuple[Metric, ...]:
     """Those among a run's keys. It records them in its task's order, so the leading one comes first."""
     return tuple(dict.fromkeys(filter(None, (describe(key) for key in keys if key not in METRICS))))
@@ -42,6 +47,5 @@ def validation_keys(task: Task) -> list[str]:
 def settled(search: Search, task: Task | None = None) -> Search:
     """With its metric and direction spelt out."""
     key = validation_keys(task)[0] if task and search.metric == "auto" else search.metric
-    is_higher_better = metric.higher_is_better if (metric := describe(key)) else key.endswith("_per_s")
-    direction = {"auto": "maximize" if is_higher_better else "minimize"}.get(search.direction, search.direction)
+    direction = {"auto": "maximize" if is_higher_better(key) else "minimize"}.get(search.direction, search.direction)
     return search.model_copy(update={"metric": key, "direction": direction})
