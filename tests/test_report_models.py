@@ -170,7 +170,7 @@ def test_an_example_is_chosen_by_position_or_name_and_loaded_weights_are_listed(
     ).dir
     names = [row["input"] for row in rows_of(folder / "predictions.csv")]
     cli("report", folder, "--example", "pets/dog/dog3.png")
-    assert (folder / "report.html").read_text() == make_report(folder, str(names.index("dog/dog3"))).html
+    assert (folder / "report.html").read_text() == make_report(folder, str(names.index("dog3"))).html
     text = report_of(folder)[0]
     assert "2 classes: cat, dog" in text and "3 tensors loaded" in text and "1 tensor left over in the file" in text
     assert "positions run from 0 to 11" in refusal("report", folder, "--example", "12")

@@ -160,18 +160,18 @@ def test_the_backprop_experiment_gives_what_was_worked_by_hand():
     assert "at [0, 0]: 1*1 + 0*0 + 0*0 + 0*1 + 0*1 + 0*0 + 0*1 + 0*0 + 0*1 = 1" in text
     assert "gradients of the output's sum (4): 5 files" in text
     # The loss is (4 - 1) squared, so its slope is 6.
-    done = cli("+experiment=backprop", "input.target=[[1]]")
+    done = cli("+experiment=backprop", "input.target=[[1]]", "train.loss=mse")
     assert "2\N{MULTIPLICATION SIGN}(4 - 1) = 6" in done.stdout
     assert saved(folder_of(done))["conv1.kernel"].tolist() == [[6, 0, 6], [0, 6, 6], [0, 0, 6]]
 
 
 def test_names_that_collide_get_files_of_their_own():
-    names = ["conv1", "Input", "conv1.kernel", "CONV1"]
+    names = ["conv1", "Input", "conv1.kernel", "CONV1.Kernel.kernel"]
     layers = [{"type": "conv", "name": name, "kernel": [[factor]]} for factor, name in enumerate(names, start=2)]
     result = runner.run({"input": {"source": [[1]]}, "layers": layers}, UNTIMED)
     assert {key: value.item() for key, value in saved(result.dir).items()} == {
-        **{"input": 120, "conv1": 60, "Input~2": 20, "conv1.kernel~2": 5, "CONV1~2": 1},
-        **{"conv1.kernel": 60, "Input.kernel": 40, "conv1.kernel.kernel": 30, "CONV1.kernel~2": 24},
+        **{"input": 120, "conv1": 60, "Input~2": 20, "conv1.kernel~2": 5, "CONV1.Kernel.kernel~2": 1},
+        **{"conv1.kernel": 60, "Input.kernel": 40, "conv1.kernel.kernel": 30, "CONV1.Kernel.kernel.kernel": 24},
     }
     assert result.record["gradients"]["renamed"]["Input~2"] == "Input's output"
 
