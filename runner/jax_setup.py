@@ -1,8 +1,11 @@
 """Process-wide JAX settings. The command line and its workers apply them; library users may."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from runner.allocator import keep_freed_memory
+from runner.machine import THREADS, usable_cores
 
 
 def setup_jax(cpu_devices: int | None = None) -> None:
@@ -12,8 +15,9 @@ def setup_jax(cpu_devices: int | None = None) -> None:
     Settings already made in the environment are kept.
     """
     keep_freed_memory()
+    share_gpu_memory()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault(THREADS, str(usable_cores()))  # XLA does not look at a container's limit.
     import jax
 
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
@@ -21,3 +25,26 @@ def setup_jax(cpu_devices: int | None = None) -> None:
     is_unset = jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", "")
     if cpu_devices and is_unset:
         jax.config.update("jax_num_cpu_devices", cpu_devices)
+
+
+def share_gpu_memory() -> None:
+    """Left to itself, JAX takes three quarters of every GPU as it starts, which a sweep's workers then lack."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def keep_to_cpu() -> None:
+    """Asked for any device, JAX opens them all. For a process of our own that will need no accelerator."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+
+
+def on_host() -> AbstractContextManager[Any]:
+    """Makes the CPU JAX's default device, unless JAX_PLATFORMS leaves it out."""
+    import jax
+
+    share_gpu_memory()
+    try:
+        return jax.default_device(jax.devices("cpu")[0])
+    except RuntimeError:
+        return nullcontext()

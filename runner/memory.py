@@ -2,13 +2,9 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
-from runner import limits
+from runner import control_groups, limits
 from runner.errors import ShortageError
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def in_units(size: float) -> str:
@@ -18,13 +14,11 @@ def in_units(size: float) -> str:
 
 
 def free_memory() -> int:
-    """What this process can still get, within any limit on it or on its container."""
+    """What this process can still get, within any limit on it or on its container or job."""
     import psutil
 
     process = psutil.Process()
-    used, room = process.memory_info(), [psutil.virtual_memory().available]
-    with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-        room.append(int(_CONTAINER_LIMIT.read_text()) - used.rss)
+    used, room = process.memory_info(), [psutil.virtual_memory().available, *control_groups.memory_left()]
     if hasattr(process, "rlimit"):
         caps = ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data))
         room += [cap - taken for kind, taken in caps if (cap := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY]

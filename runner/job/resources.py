@@ -4,7 +4,6 @@ import math
 import os
 import shutil
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from runner.errors import ShapeError, ShortageError, dims
 from runner.graph.frozen import differentiated
 from runner.graph.nodes import Node
 from runner.job.gradient_costs import gradient_disk_bytes, require_gradient_memory
+from runner.machine import may_have_accelerator
 from runner.memory import in_units, require_memory
 
 if TYPE_CHECKING:
@@ -109,8 +109,7 @@ def _require_memory(job: "Job") -> None:
 
 
 def _trains_on_host(device: str) -> bool:
-    """JAX cannot be asked yet, but without a plugin it has no accelerator."""
-    return device == "cpu" or (device == "auto" and not any(map(find_spec, ("jax_plugins", "libtpu"))))
+    return device == "cpu" or (device == "auto" and not may_have_accelerator())
 
 
 def _require_training_memory(job: "Job", nodes: Sequence[Node], weights: int) -> None:
