@@ -33,7 +33,7 @@ class Run:
         from runner.runtime.devices import find_devices
 
         experiment = self.job.experiment
-        find_devices(experiment.device)  # An absent device is a config error, which leaves no folder.
+        find_devices(experiment.device, experiment.dtype)  # A config error here leaves no folder.
         self.folder = self.folder or claim_folder(experiment.out, experiment.name)
         with sole_use(self.folder), recording(self.job.spec, self.folder) as self.record:
             self.stacks = execute(self.job, self.folder, self.record, self.cache, progress, watchers)

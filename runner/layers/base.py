@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 
 from runner.config.spec import Spec
 from runner.errors import ShapeError, brief
+from runner.jax_setup import on_host
 from runner.layers.window import Sizes, Window, for_each_axis, sides_for_each_axis
 
 Array: TypeAlias = Any  # A jax.Array, which cannot be named without importing JAX.
@@ -96,7 +97,7 @@ class Layer(Spec):
         """Inference in float64, for `check`. Built-in layers work it out in NumPy, apart from `apply`."""
         import jax
 
-        with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+        with jax.enable_x64(True), on_host():
             return np.asarray(self.apply(jax.numpy.asarray(x), Scope(weights)))
 
     def output_shape(self, shape: Shape) -> Shape:

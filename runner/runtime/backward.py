@@ -13,6 +13,7 @@ from runner.config.compute import Compute
 from runner.errors import RunError
 from runner.graph.nodes import Node, declared_weights
 from runner.graph.wiring import INPUT
+from runner.jax_setup import on_host
 from runner.layers.base import Array, Arrays, Scope
 from runner.layers.conv import Conv
 from runner.layers.kernel_gradient import as_learned, as_written
@@ -49,7 +50,7 @@ class Backward:
                 self._fixed[node.name] = fixed = cast(Conv, node.layer)
                 layer, tensors[f"{node.name}.weight"] = as_learned(fixed, node.input_shape)
                 self._nodes[index] = replace(node, layer=layer, weights=layer.weights(node.input_shape))
-        self._device = find_devices(compute.device)[0]
+        self._device = find_devices(compute.device, compute.dtype)[0]
         declared = declared_weights(self._nodes)
         self._params = self._put({key: tensors[key] for key in declared if only is None and declared[key].trainable})
         self._constants = self._put({key: tensors[key] for key in declared if key not in self._params})
@@ -108,7 +109,7 @@ def slopes(node: Node, inputs: Sequence[np.ndarray], weights: Arrays) -> tuple[l
         return node.layer.apply(x if x[1:] else x[0], Scope({**weights, **params})).ravel()
 
     params = {key: weights[key] for key, weight in node.weights.items() if weight.trainable}
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+    with jax.enable_x64(True), on_host():
         point = jax.tree.map(lambda value: np.asarray(value, np.float64), (list(inputs), params))
         found = jax.jit(jax.jacrev(output, (0, 1)))(*point)
     by_input, by_weight = jax.tree.map(lambda slope: np.asarray(slope).reshape(len(slope), -1), found)

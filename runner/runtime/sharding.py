@@ -14,12 +14,21 @@ from runner.graph.nodes import Node
 from runner.layers.base import Array
 
 _AXIS = "batch"
+# What a shard's forward pass must cost to repay a device. These are estimates for a GPU of 30 TFLOP/s: a step of about
+# a millisecond, which also outlasts exchanging the gradients at 100 GB/s.
+_SHARD_FLOPS, _SHARD_FLOPS_PER_PARAMETER = 1e10, 800
 
 
 def _treats_examples_alone(node: Node) -> bool:
     """In training. It cannot be known of a user's layer."""
     is_built_in = type(node.layer).__module__.startswith("runner.layers.")
     return is_built_in and all(weight.trainable for weight in node.weights.values())
+
+
+def devices_that_repay(nodes: Sequence[Node], batch: int) -> int:
+    """Past this many, waiting for each other takes longer than the work that is shared."""
+    least = max(_SHARD_FLOPS, _SHARD_FLOPS_PER_PARAMETER * sum(node.params for node in nodes))
+    return max(int(batch * sum(node.flops for node in nodes) / least), 1)
 
 
 def shard_count(nodes: Sequence[Node], devices: int, batch: int) -> int:
@@ -34,6 +43,12 @@ def shard_count(nodes: Sequence[Node], devices: int, batch: int) -> int:
 class Shards:
     devices: tuple[Any, ...]
     batch: int
+
+    @classmethod
+    def of(cls, nodes: Sequence[Node], devices: Sequence[Any], batch: int) -> "Shards":
+        """A CPU's cores are shared by threads within each kernel, so only accelerators divide the batch."""
+        most = 1 if devices[0].platform == "cpu" else min(len(devices), devices_that_repay(nodes, batch))
+        return cls(tuple(devices[: shard_count(nodes, most, batch)]), batch)
 
     @property
     def size(self) -> int:

@@ -23,7 +23,7 @@ from runner.lowering.target import Target
 from runner.runtime.compiler import Compiled, compile_function
 from runner.runtime.devices import find_devices
 from runner.runtime.execute import Loss, differentiate, last_output, pack, run_steps
-from runner.runtime.sharding import Shards, shard_count
+from runner.runtime.sharding import Shards
 
 
 def _lowerings(steps: Sequence[Step]) -> dict[str, str]:
@@ -60,7 +60,7 @@ class Stack:
     def __init__(self, nodes: Sequence[Node], weights: Arrays, compute: Compute) -> None:
         self.nodes = tuple(nodes)
         self.compute = compute
-        self.devices = find_devices(compute.device)
+        self.devices = find_devices(compute.device, compute.dtype)
         self.params: dict[str, Array] = {}
         self.state: dict[str, Array] = {}
         self._declared = declared_weights(self.nodes)
@@ -111,9 +111,7 @@ class Stack:
         return Target(platform, jnp.dtype(self.compute.dtype), precision, batch, tuned, cpu, train, train or gradient)
 
     def shards(self, batch: int) -> Shards:
-        """A CPU's cores are shared by threads within each kernel, so only accelerators divide the batch."""
-        count = 1 if self.devices[0].platform == "cpu" else shard_count(self.nodes, len(self.devices), batch)
-        return Shards(tuple(self.devices[:count]), batch)
+        return Shards.of(self.nodes, self.devices, batch)
 
     def __call__(self, x: Any) -> Array:
         """Compiled inference on a batch of any size."""
