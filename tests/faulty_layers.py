@@ -51,7 +51,7 @@ class Gate(Layer):
 
     def apply(self, x, scope):
         while self.closed and not Path("open").exists():
-            Path("waiting.partial").write_text(str(os.getpid()))
-            Path("waiting.partial").replace("waiting")
+            Path(f"waiting.{os.getpid()}").write_text(str(os.getpid()))
+            Path(f"waiting.{os.getpid()}").replace("waiting")
             time.sleep(0.02)
         return x

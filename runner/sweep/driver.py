@@ -94,11 +94,11 @@ def _launcher(experiment: Experiment, devices: list[str]) -> Launcher:
     if experiment.launcher == "ray":
         from runner.sweep.ray_cluster import RayLauncher
 
-        return RayLauncher(experiment)
+        return RayLauncher(experiment, devices)
     if experiment.launcher == "slurm":
         from runner.sweep.slurm import SlurmLauncher
 
-        return SlurmLauncher(experiment)
+        return SlurmLauncher(experiment, devices)
     return local_launcher(experiment.workers, devices)
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runner.machine import core_ids
+from runner.machine import THREADS, core_ids
 
 Process = subprocess.Popen[str]
 _spares: list[Process] = []
@@ -16,6 +16,11 @@ _spares: list[Process] = []
 def search_path() -> dict[str, str]:
     """The environment in which another process finds the modules that this one does, users' layers included."""
     return {"PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)}
+
+
+def worker_environment(*, cpu_only: bool, cores: int | None = None) -> dict[str, str]:
+    """For a worker that shares its machine: it must not open accelerators or start threads that others were given."""
+    return search_path() | ({"JAX_PLATFORMS": "cpu"} if cpu_only else {}) | ({THREADS: str(cores)} if cores else {})
 
 
 def start_process(cores: Sequence[int], env: Mapping[str, str] | None) -> Process:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -10,9 +11,9 @@ from runner.config.experiment import Experiment
 from runner.errors import ConfigError, RunError
 from runner.extras import import_extra
 from runner.machine import usable_cores
-from runner.sweep.launcher import Slots, core_shares
-from runner.sweep.process import search_path
-from runner.sweep.supervisor import Task, Worker, WorkerLostError, record_loss
+from runner.sweep.launcher import MOST_LOSSES, SlotLostError, Slots, core_shares, probe
+from runner.sweep.process import search_path, worker_environment
+from runner.sweep.supervisor import Task, Worker, record_loss
 
 
 class _Host:
@@ -21,6 +22,9 @@ class _Host:
     def __init__(self, cores: Sequence[int], env: dict[str, str]) -> None:
         self._worker = Worker(cores, env)
 
+    def ready(self) -> None:
+        """Answers once Ray has found the actor a node."""
+
     def run(self, task: Task) -> None:
         self._worker.run(task)
 
@@ -28,45 +32,87 @@ class _Host:
 class _ActorSlot:
     def __init__(self, ray: Any, resources: dict[str, int], cores: Sequence[int], env: dict[str, str]) -> None:
         self._ray, self._is_closed = ray, False
-        # Ray brings an actor back if its node is lost, but does not repeat the job that was running.
-        self._actor = ray.remote(max_restarts=-1, **resources)(_Host).remote(cores, env)
+        self._new_actor = partial(ray.remote(**resources)(_Host).remote, cores, env)
+        self._actor: Any = None
+
+    def wait_until_ready(self) -> None:
+        """For as long as the cluster has no room, during which the other slots take the jobs."""
+        for _ in range(MOST_LOSSES):
+            self._actor = self._new_actor()
+            with suppress(SlotLostError):
+                return None if self._is_closed else self._answer(self._actor.ready.remote())
+        raise RunError("Ray could not start a worker; every node needs this Python environment")
 
     def run(self, task: Task) -> None:
         try:
-            self._ray.get(self._actor.run.remote(task))
+            self._answer(self._actor.run.remote(task))
+        except SlotLostError as error:
+            record_loss(task, KeyboardInterrupt() if self._is_closed else error)
+            raise
+
+    def _answer(self, call: Any) -> None:
+        try:
+            self._ray.get(call)
         except RunError as error:
             raise RunError(str(getattr(error, "cause", error))) from None
         except self._ray.exceptions.RayError as error:
-            reason = WorkerLostError(f"Ray lost the worker: {str(error).strip().splitlines()[0]}")
-            record_loss(task, KeyboardInterrupt() if self._is_closed else reason)
+            self._kill()  # One that is only out of reach must not go on with a job that another takes up.
+            raise SlotLostError(f"Ray lost the worker: {str(error).strip().splitlines()[0]}") from None
+
+    def _kill(self) -> None:
+        if self._actor:
+            with suppress(self._ray.exceptions.RayError):
+                self._ray.kill(self._actor)
 
     def close(self) -> None:
         if not self._is_closed:
             self._is_closed = True
-            with suppress(self._ray.exceptions.RayError):
-                self._ray.kill(self._actor)
+            self._kill()
 
 
 class RayLauncher(Slots):
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, devices: Sequence[str]) -> None:
+        """`devices` are the kinds that the jobs ask for."""
         settings, workers = experiment.ray, experiment.workers
+        if settings.gpus == 0 and "gpu" in devices:
+            raise ConfigError("ray.gpus: device=gpu needs at least 1")
         address = settings.address or os.environ.get("RAY_ADDRESS")
         shares = [[] for _ in range(workers)] if address else core_shares(workers)
         self._ray = ray = _connect(address)
-        cluster = ray.cluster_resources()
-        cpus = settings.cpus or len(shares[0]) or 1
-        wants_gpu = experiment.device == "gpu" or (experiment.device == "auto" and "GPU" in cluster)
-        resources = {"num_cpus": cpus, "num_gpus": int(wants_gpu) if settings.gpus is None else settings.gpus}
-        for kind, each in zip(("CPU", "GPU"), resources.values(), strict=True):
-            if workers * each > (offered := cluster.get(kind, 0)):
-                ray.shutdown()
-                raise ConfigError(f"workers: {workers} need {workers * each} {kind}s, and the cluster has {offered:g}")
-        env = search_path() | {"JAX_NUM_CPU_DEVICES": str(cpus)}
-        super().__init__([_ActorSlot(ray, resources, share, env) for share in shares])
+        try:
+            cpus = settings.cpus or (1 if address else usable_cores() // workers)
+            gpus = int(_wants_gpu(ray, devices)) if settings.gpus is None else settings.gpus
+            _require_room(ray, workers, {"CPU": cpus, "GPU": gpus})
+        except BaseException:
+            ray.shutdown()
+            raise
+        wants_tpu = "tpu" in devices or ("auto" in devices and "TPU" in ray.cluster_resources())
+        env = worker_environment(cpu_only=not (gpus or wants_tpu), cores=cpus)
+        super().__init__([_ActorSlot(ray, {"num_cpus": cpus, "num_gpus": gpus}, share, env) for share in shares])
 
     def close(self) -> None:
         super().close()
         self._ray.shutdown()
+
+
+def _wants_gpu(ray: Any, devices: Sequence[str]) -> bool:
+    """Ray also counts GPUs that JAX cannot use, such as Apple's, so JAX is asked on a node that has one."""
+    if "gpu" in devices or "auto" not in devices or "GPU" not in ray.cluster_resources():
+        return "gpu" in devices
+    try:
+        return bool(ray.get(ray.remote(num_gpus=1)(probe).remote("auto", search_path()))["platform"] == "gpu")
+    except ray.exceptions.RayError as error:
+        raise RunError(f"JAX did not start on the cluster: {getattr(error, 'cause', error)}") from None
+
+
+def _require_room(ray: Any, workers: int, each: dict[str, int]) -> None:
+    """A worker's share must lie within one node."""
+    needs = {kind: count for kind, count in each.items() if count}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    room = sum(min(int(node.get(kind, 0)) // count for kind, count in needs.items()) for node in nodes)
+    if workers > room:
+        share = " and ".join(f"{count} {kind}" for kind, count in needs.items())
+        raise ConfigError(f"workers: the cluster has room for {room} with {share} each, not {workers}")
 
 
 def _connect(address: str | None) -> Any:

@@ -13,7 +13,7 @@ from runner.config.experiment import Experiment
 from runner.errors import ConfigError, RunError
 from runner.extras import import_extra
 from runner.record.record import readable_record
-from runner.sweep.process import search_path
+from runner.sweep.process import worker_environment
 from runner.sweep.supervisor import Task, Worker, WorkerLostError, record_loss
 
 LOGS = "slurm"
@@ -31,10 +31,15 @@ def run_pack(tasks: Sequence[Task], env: dict[str, str]) -> None:
 
 
 class SlurmLauncher:
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, devices: Sequence[str]) -> None:
+        """`devices` are the kinds that the jobs ask for."""
         self._submitit = import_extra("submitit", "slurm", "launcher=slurm")
         self._experiment, self._settings = experiment, experiment.slurm
         self._submitted: list[tuple[Any, Sequence[Task]]] = []
+        self._gpus = int("gpu" in devices) if self._settings.gpus is None else self._settings.gpus
+        # GPUs may also be asked for in `options`. One that was not asked for is another job's, even if it can be seen.
+        has_gpus = self._gpus or any("gpu" in f"{key}{value}" for key, value in self._settings.options.items())
+        self._env = worker_environment(cpu_only=set(devices) <= ({"cpu"} if has_gpus else {"cpu", "auto"}))
         if self._settings.cluster == "slurm" and not shutil.which("sbatch"):
             raise ConfigError(
                 "launcher=slurm: sbatch is not on this machine; slurm.cluster=local tries it without Slurm"
@@ -62,16 +67,20 @@ class SlurmLauncher:
             "name": "convrunner",
             "timeout_min": settings.minutes,
             "cpus_per_task": settings.cpus,
-            "gpus_per_node": int(self._experiment.device == "gpu") if settings.gpus is None else settings.gpus,
+            "gpus_per_node": self._gpus,
             "mem_gb": settings.memory_gb,
             "slurm_partition": settings.partition,
             "slurm_account": settings.account,
             "slurm_array_parallelism": self._experiment.workers,
             "slurm_additional_parameters": settings.options,
+            # From Slurm 22.05 on, srun does not pass on the cores that sbatch was asked for.
+            "slurm_setup": ['export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"'],
         }
+        # Otherwise submitit ends a pack 90 seconds early, to leave time for a checkpoint that we do not need.
+        executor.update_parameters(slurm_signal_delay_s=0)
         executor.update_parameters(**{key: value for key, value in parameters.items() if value})
         try:
-            jobs = executor.map_array(run_pack, packs, [search_path()] * len(packs))
+            jobs = executor.map_array(run_pack, packs, [self._env] * len(packs))
         except self._submitit.core.utils.FailedJobError as error:
             raise RunError(f"Slurm refused the jobs: {str(error).strip()}") from None
         self._submitted = list(zip(jobs, packs, strict=True))

@@ -31,6 +31,9 @@ class Worker:
         self._is_closed = False
         self._process = self._start()
 
+    def wait_until_ready(self) -> None:
+        """Requests wait in its pipe while it starts."""
+
     def ask(self, request: dict[str, Any]) -> dict[str, Any]:
         if self._process.poll() is not None and not self._is_closed:
             self._process.communicate()

@@ -12,7 +12,7 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from runner.jax_setup import setup_jax
 from runner.machine import keep_to_cores
@@ -24,13 +24,16 @@ def main() -> None:
     keep_to_cores(list(map(int, sys.argv[1:])))
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # What a user's layer prints must not be taken for an answer.
-    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    # On Windows, loading a library such as NumPy's BLAS hangs while another thread is reading standard input.
+    lines = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     with lasting_objects():
-        setup_jax(len(sys.argv[1:]) or None)
+        setup_jax()
         from runner.sweep.tasks import TaskRunner
 
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(lines, requests), daemon=True).start()
     tasks = TaskRunner()
     while True:
         request: dict[str, Any] = json.loads(requests.get())
@@ -41,8 +44,8 @@ def main() -> None:
             print(json.dumps(answer), file=answers)
 
 
-def _listen(requests: queue.SimpleQueue[str]) -> None:
-    for line in sys.stdin:
+def _listen(lines: TextIO, requests: queue.SimpleQueue[str]) -> None:
+    for line in lines:
         requests.put(line)
     os._exit(0)  # Every file is written atomically or rewritten by resume, so there is nothing to finish.
 
