@@ -27,6 +27,8 @@ class Case:
     notable: bool = False  # Worth the time that torch.compile takes.
     blocks: dict[str, Any] | None = None
     is_photo: bool = False  # Otherwise the input is uniform noise.
+    device: str = "cpu"
+    precision: str = "highest"  # With `fast`, every library on a GPU may use TF32.
 
     @property
     def name(self) -> str:

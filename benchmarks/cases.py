@@ -1,6 +1,7 @@
 """The table of cases, and cases drawn at random so that no rule can fit the table alone."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -99,14 +100,17 @@ def _fixed_cases() -> list[Case]:
     return cases
 
 
-def _learned_cases() -> list[Case]:
+def _classifiers() -> dict[str, tuple[list[Layer], tuple[int, ...]]]:
     pairs = [layer for width in (64, 128, 256) for layer in (*_filters(width), *_filters(width), POOL)]
-    stacks = {
+    return {
         "small": ([*_filters(6, 5), POOL, *_filters(16, 5), POOL, CLASSIFIER], _square(28, 1, 128)),
         "medium": ([*_filters(32), POOL, *_filters(64), POOL, CLASSIFIER], _square(28, 1, 128)),
         "large": ([*pairs, CLASSIFIER], _square(32, 3, 64)),
     }
-    cases = []
+
+
+def _learned_cases() -> list[Case]:
+    stacks, cases = _classifiers(), []
     for title, (layers, shape) in stacks.items():
         for group in (FORWARD, TRAINING):
             cases.append(Case(group, title, layers, shape, notable=group == FORWARD))
@@ -150,6 +154,25 @@ def _random_learned(draw: random.Random, group: str) -> Case:
     layers = [layer for width in widths for layer in (*_filters(width, size), POOL)]
     shape = (draw.randint(8, 96), draw.randint(20, 48), draw.randint(20, 48), draw.choice((1, 3)))
     return Case(group, f"random: {size}x{size} convs {', '.join(map(str, widths))}", [*layers, CLASSIFIER], shape)
+
+
+def gpu_cases(precision: str) -> list[Case]:
+    """Large enough to fill a GPU, and few, because every library tunes its kernels for each."""
+    stacks = _classifiers()
+    medium, large = (stacks["medium"][0], _square(28, 1, 512)), (stacks["large"][0], _square(32, 3, 512))
+    cases = [
+        Case(FIXED, "3x3, relu, max pool", [_kernel(3, 3), RELU, POOL], _square(4096), notable=True),
+        Case(FIXED, "15x15 same", [_kernel(15, 15, mode="same")], _square(2048, 3)),
+        Case(FIXED, "gaussian 31x31", [_named("gaussian", size=31, boundary="reflect")], _square(2048)),
+        Case(FORWARD, "large", *large, notable=True),
+        replace(shipped(FORWARD, "ResNet-18", "resnet18", _square(224, 3, 64)), notable=True),
+        shipped(FORWARD, "ResNet-18", "resnet18", _square(224, 3)),
+        shipped(FORWARD, "MobileNetV2", "mobilenet_v2", _square(224, 3, 64)),
+        Case(TRAINING, "medium", *medium),
+        Case(TRAINING, "large", *large, notable=True),
+        replace(shipped(TRAINING, "ResNet-18", "resnet18", _square(224, 3, 64)), notable=True),
+    ]
+    return [replace(case, device="gpu", precision=precision) for case in cases]
 
 
 def all_cases(seed: int, drawn: int) -> list[Case]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Limit:
         return f"matrix product {product:.0f} GFLOP/s, copy {cached:.0f} GB/s in cache and {uncached:.0f} past it"
 
 
-def find_limit() -> Limit:
+def find_limit(precision: str) -> Limit:
     """Run it in a worker, since it starts JAX."""
     runner.setup_jax()
     import jax
@@ -37,8 +38,10 @@ def find_limit() -> Limit:
     def best_seconds(function: Callable[..., Any], *arguments: Any) -> float:
         return min(median_seconds(lambda: function(*arguments).block_until_ready(), 0.04) for _ in range(4))
 
-    square = jax.device_put(np.ones((1024, 1024), np.float32))
-    product = 2 * 1024**3 / best_seconds(jax.jit(jax.numpy.matmul), square, square)
+    side = 1024 if jax.default_backend() == "cpu" else 8192
+    square = jax.device_put(np.ones((side, side), np.float32))
+    matmul = partial(jax.numpy.matmul, precision="highest" if precision == "highest" else "default")
+    product = 2 * side**3 / best_seconds(jax.jit(matmul), square, square)
     double = jax.jit(lambda x, spent: 2 * x, donate_argnums=1, keep_unused=True)
 
     def copy_speed(traffic: int) -> float:

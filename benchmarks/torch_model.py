@@ -67,7 +67,7 @@ def _pad(x: Tensor, sides: Sides, boundary: str = "constant", fill: float = 0.0)
     if boundary != "symmetric":
         return functional.pad(x, widths, {"reflect": "reflect", "wrap": "circular", "edge": "replicate"}[boundary])
     for axis, side in enumerate(sides, start=2):
-        x = x.index_select(axis, torch.from_numpy(np.pad(np.arange(x.shape[axis]), side, "symmetric")))
+        x = x.index_select(axis, torch.from_numpy(np.pad(np.arange(x.shape[axis]), side, "symmetric")).to(x.device))
     return x
 
 
@@ -135,7 +135,7 @@ def _pool(node: Node) -> Operation:
         if layer.kind == "max":
             return maximum(x, *geometry, window.dilation)
         sums = average(x * x if layer.kind == "l2" else x, *geometry, divisor_override=1)
-        return sums.sqrt() if layer.kind == "l2" else sums * shares.to(x.dtype)
+        return sums.sqrt() if layer.kind == "l2" else sums * shares.to(x)
 
     return pool
 

@@ -29,7 +29,7 @@ class Prepared:
     label: str
     seconds: float  # A first estimate.
     values: np.ndarray  # The result at the same random places for every peer.
-    peak_bytes: int | None
+    peak_bytes: int | None  # Not measured on a GPU.
     first_seconds: float  # From the declared layers to the first result, so mostly compiling.
 
 
@@ -55,7 +55,7 @@ class _Bench:
     def prepare(self, case: Case, hopeless: float) -> Prepared:
         """Keeps the fastest variant. Memory and the first result are those of the first variant."""
         self._best = None
-        drawing, before = median_seconds(case.input, 0), _reset_peak()
+        drawing, before = median_seconds(case.input, 0), _reset_peak() if case.device == "cpu" else None
         timed, peak, start, first = [], None, time.perf_counter() + drawing, 0.0
         for variant in self._variants(case):
             variant.call()
@@ -106,6 +106,10 @@ def _ask(peer: str, method: str, *arguments: Any) -> Any:
     return answer
 
 
+def _gpu_name(peer: str) -> str | None:
+    return PEERS[peer].module().gpu_name()
+
+
 def _wait_until_idle() -> None:
     """Thread pools spin for a while after their last call, which would slow the peer whose turn is next."""
     for _ in range(100):
@@ -121,6 +125,10 @@ class Worker(ProcessPoolExecutor):
     def __init__(self, peer: str) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"))
         self._peer = peer
+
+    def gpu_name(self) -> str | None:
+        """Of the GPU that the peer's library would use."""
+        return self.submit(_gpu_name, self._peer).result()
 
     def prepare(self, case: Case, hopeless: float) -> Prepared:
         return self.submit(_ask, self._peer, "prepare", case, hopeless).result()

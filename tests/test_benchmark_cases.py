@@ -1,11 +1,16 @@
 """The benchmark's cases and bookkeeping. Nothing is timed here."""
 
+import subprocess
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from commands import environment
 from fixed_helpers import activation, assert_close, channel_pool, conv, pool, reference
 
 from benchmarks.case import FIXED, Case
-from benchmarks.cases import all_cases
+from benchmarks.cases import all_cases, gpu_cases
 from benchmarks.measure import Measured
 from benchmarks.tables import summary
 from benchmarks.worker import Prepared
@@ -15,7 +20,7 @@ from runner.layers.activation import FORMULAS
 
 def test_every_case_fits_its_input_and_a_seed_repeats_the_draw():
     cases = all_cases(seed=0, drawn=20)
-    assert all(case.flops > 0 for case in cases)
+    assert all(case.flops > 0 for case in [*cases, *gpu_cases("highest")])
     names = [case.name for case in cases]
     assert names == [case.name for case in all_cases(0, 20)] != [case.name for case in all_cases(1, 20)]
 
@@ -83,3 +88,26 @@ def test_the_pytorch_model_equals_the_reference(layers):
     *_, (_, wanted) = reference_outputs(case.nodes, case.weights(), case.input())
     for variant in eager(case):
         assert_close(variant.read(variant.call()), wanted)
+
+
+def test_on_a_gpu_pytorch_moves_everything_there_and_is_waited_for(monkeypatch):
+    """Its `meta` device stands in: it computes nothing, and refuses to mix with the CPU."""
+    torch = pytest.importorskip("torch")
+    from benchmarks.peers import pytorch
+
+    waits = []
+    monkeypatch.setitem(pytorch.DEVICES, "gpu", "meta")
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: waits.append(torch.backends.cudnn.allow_tf32))
+    cases = [
+        replace(case, shape=(2, 32, 32, case.shape[-1])) for case in gpu_cases("highest") if "Net" not in case.title
+    ]
+    for case in cases:
+        for variant in pytorch.eager(case):
+            assert variant.call()[0].is_meta
+    assert waits == [False] * 2 * len(cases)
+
+
+def test_the_gpu_benchmark_never_times_a_cpu():
+    command = [sys.executable, "-m", "benchmarks", "--device", "gpu"]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(JAX_PLATFORMS="cpu"))
+    assert (done.returncode, done.stdout) == (2, "") and "JAX finds no GPU" in done.stderr

@@ -25,9 +25,15 @@ class Peer:
     can_run: Callable[[Case], bool] = lambda case: True
     worth_running: Callable[[Case], bool] = lambda case: True  # Unless the peer is asked for by name.
 
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return ("cpu", "gpu") if self.function.startswith(("convrunner:", "pytorch:")) else ("cpu",)
+
+    def module(self) -> Any:
+        return importlib.import_module(f"benchmarks.peers.{self.function.partition(':')[0]}")
+
     def load(self) -> Callable[[Case], Iterator[Variant]]:
-        module, name = self.function.split(":")
-        return getattr(importlib.import_module(f"benchmarks.peers.{module}"), name)
+        return getattr(self.module(), self.function.partition(":")[2])
 
 
 def in_key_order(gradients: dict[str, Any]) -> np.ndarray:
@@ -47,8 +53,13 @@ def _is_inference(case: Case) -> bool:
 
 
 def _is_light(case: Case) -> bool:
-    """General convolutions take seconds over large fixed kernels, where OpenCV takes milliseconds."""
-    return case.group != FIXED or case.flops < 7e8
+    """General convolutions take a CPU seconds over large fixed kernels, where OpenCV takes milliseconds."""
+    return case.group != FIXED or case.flops < 7e8 or case.device != "cpu"
+
+
+def _may_differ_from_ours(case: Case) -> bool:
+    """On a GPU, both lowerings leave learned convolutions to cuDNN."""
+    return _is_light(case) if case.device == "cpu" else _is_fixed(case) or case.title == "medium"
 
 
 OURS, LIBRARY, PLAIN, TORCH = "ours", "python", "plain", "torch"
@@ -62,6 +73,6 @@ PEERS = {
     "compile": Peer("torch.compile", "pytorch:compiled", worth_running=lambda case: case.notable),
     "scipy": Peer("SciPy", "filters:with_scipy", _is_fixed),
     "convolve2d": Peer("convolve2d", "filters:with_convolve2d", _is_image_filter, lambda case: case.notable),
-    PLAIN: Peer("lowering: plain", "convrunner:plain", worth_running=_is_light),
+    PLAIN: Peer("lowering: plain", "convrunner:plain", worth_running=_may_differ_from_ours),
     LIBRARY: Peer("runner.build", "convrunner:library", _is_inference, lambda case: case.notable),
 }

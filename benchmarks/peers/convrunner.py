@@ -10,10 +10,13 @@ import optax
 import runner
 from benchmarks.case import SEED, TRAINING, Case
 from benchmarks.peers import Variant, in_key_order
+from runner.machine import keep_to_accelerators
 from runner.runtime.compiler import compile_function
+from runner.runtime.devices import find_devices
 from runner.runtime.stack import Stack
 
 runner.setup_jax()
+keep_to_accelerators(1)  # As PyTorch does.
 
 
 def tuned(case: Case) -> Iterator[Variant]:
@@ -31,8 +34,12 @@ def library(case: Case) -> Iterator[Variant]:
     yield Variant("", lambda: stack(x).block_until_ready(), np.asarray)
 
 
+def gpu_name() -> str | None:
+    return next((device.device_kind for device in find_devices("auto") if device.platform == "gpu"), None)
+
+
 def _build(case: Case, lowering: str) -> Stack:
-    compute = {"dtype": case.dtype, "lowering": lowering, "device": "cpu"}
+    compute = {"dtype": case.dtype, "lowering": lowering, "device": case.device, "precision": case.precision}
     return runner.build(case.layers, case.shape, blocks=case.blocks, seed=SEED, **compute)
 
 
