@@ -14,7 +14,7 @@ from runner.config.overrides import Override, parse_override
 from runner.errors import ConfigError
 from runner.job.predicting import prediction_job
 from runner.layers.registry import imports_allowed
-from runner.machine import user_path
+from runner.record.finding import named_folder
 from runner.record.stored_model import StoredModel
 from runner.runtime.job_cache import JobCache
 
@@ -64,5 +64,5 @@ def _as_array(source: Any, alpha: Alpha) -> np.ndarray:
 def load(run: str | os.PathLike[str], *, allow_import: bool = False) -> Model:
     """The model in a run's folder. `allow_import` lets it import the custom layers that it names, which runs code."""
     with imports_allowed(allow_import):
-        (stored := StoredModel(user_path(run))).require_own_files()
+        (stored := StoredModel(named_folder(run))).require_own_files()
     return Model(stored, allow_import=allow_import)

@@ -16,6 +16,7 @@ from runner.graph.expansion import Expansion, expand
 from runner.graph.nodes import infer_shapes, initial_weights
 from runner.job.differences import refuse_differences, stack_differences
 from runner.job.remarks import load_lines
+from runner.record.finding import named_weights
 from runner.record.stored_model import StoredModel
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def build(
 
 def _read_for(expansion: Expansion, weights: str, strict: bool) -> dict[str, np.ndarray]:
     """A stack has no preprocessing, so a run's cannot come along."""
-    if model := StoredModel.behind(weights):
+    if model := StoredModel.behind(weights := named_weights(weights)):
         if strict:
             refuse_differences(model, stack_differences(model, expansion))
         if (settings := model.experiment.input).mean or settings.std:

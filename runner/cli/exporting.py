@@ -7,6 +7,7 @@ from pathlib import Path
 
 from runner import limits
 from runner.atomic import write_atomic
+from runner.cli.options import folder_argument
 from runner.cli.text import labelled, show, shown_path
 from runner.config.input import spatial_axes
 from runner.errors import ConfigError, dims
@@ -16,7 +17,7 @@ from runner.layers.registry import imports_allowed
 
 def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     """Write a run's stack and its weights as an ONNX model."""
-    parser.add_argument("run", type=Path, help="a run's folder")
+    parser.add_argument("run", type=folder_argument, help="a run's folder, or latest")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="where to write it (RUN/model.onnx)")
     parser.add_argument("--layout", choices=["nhwc", "nchw"], default="nhwc", help="of its input and output (nhwc)")
     parser.add_argument("--shape", type=int, nargs="+", metavar="N", help="of one input, as H W C (the run's)")

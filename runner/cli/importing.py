@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from runner.cli.text import labelled, show, shown_path
+from runner.cli.text import labelled, program, show, shown_path
 from runner.errors import dims
 from runner.formats.model_import import write_model
 
@@ -31,5 +31,5 @@ def import_model(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> i
             if path
         )
     )
-    show(*(labelled("note", note) for note in done.notes), labelled("run", f"python -m runner +experiment={done.name}"))
+    show(*(labelled("note", note) for note in done.notes), labelled("run", f"{program()} +experiment={done.name}"))
     return 0

@@ -6,20 +6,22 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import runner
 from runner.cli.options import add_config_dirs
-from runner.cli.text import printable
+from runner.cli.text import printable, program
 from runner.errors import ConfigError, RunError, offer
 from runner.startup import lasting_objects
 
 _USAGE = """\
-python -m runner [options] +experiment=NAME [KEY=VALUE ...]
-       python -m runner COMMAND ..."""
+%(prog)s [options] +experiment=NAME [KEY=VALUE ...]
+       %(prog)s COMMAND ..."""
 _HELP = """\
 commands (each has --help):
   list                  the experiments and stacks that can be chosen
+  ls [DIR]              runs and sweeps, newest first
   predict RUN SOURCE    run a trained model on other input
   rerun RUN [KEY=VALUE] repeat a run, and say whether its output is the same
   resume DIR            finish an interrupted sweep or training run
@@ -28,6 +30,7 @@ commands (each has --help):
   export RUN            write the stack and its weights as ONNX
   import MODEL.onnx     write an ONNX model as a stack and an experiment
   schema                print the JSON Schema of experiment files
+  As a RUN, a DIR or weights, latest stands for the newest run or sweep.
 
 keys:
   input.source=FILE     also input.gray, resize, crop, limit, batch_size, layout, mean, std
@@ -38,14 +41,15 @@ keys:
   launcher, workers, out. --cfg job shows them all with their values.
 
 examples:
-  python -m runner +experiment=textbook
-  python -m runner +experiment=edges input.source=photo.jpg
-  python -m runner -m +experiment=edges +set.conv.mode=valid,same,full +set.pool.kind=max,avg,l2
+  %(prog)s +experiment=textbook
+  %(prog)s +experiment=edges input.source=photo.jpg
+  %(prog)s -m +experiment=edges +set.conv.mode=valid,same,full +set.pool.kind=max,avg,l2
 
 exit codes: 0 done, 1 a run failed or differs, 2 bad config or input, 130 interrupted"""
 # The module and function of each command. The function takes a parser to add its options to, and the arguments.
 _COMMANDS = {
     "list": "listing.list_configs",
+    "ls": "browsing.list_runs",
     "predict": "predicting.predict",
     "rerun": "repeating.rerun",
     "resume": "repeating.resume",
@@ -60,6 +64,13 @@ _COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message}; see {self.prog} --help")
+
+
+def executable() -> int:
+    """The `convrunner` command. Like `python -m runner`, it finds users' modules in the working folder."""
+    if not sys.flags.safe_path:
+        sys.path.insert(0, str(Path.cwd()))
+    return main(sys.argv[1:])
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -92,7 +103,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if command in _COMMANDS:
         module, _, function = _COMMANDS[command].partition(".")
         handle = getattr(importlib.import_module(f"runner.cli.{module}"), function)
-        return int(handle(_Parser(f"python -m runner {command}", description=handle.__doc__), arguments[1:]))
+        return int(handle(_Parser(f"{program()} {command}", description=handle.__doc__), arguments[1:]))
     if command.isidentifier():
         raise ConfigError(f"{command} is not a command; {offer(command, _COMMANDS)}; or write +experiment={command}")
     options = _run_parser().parse_intermixed_args(arguments or [command])
@@ -107,9 +118,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 
 def _run_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        "python -m runner", _USAGE, runner.__doc__, _HELP, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = _Parser(program(), _USAGE, runner.__doc__, _HELP, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("overrides", nargs="*", help=argparse.SUPPRESS)
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep over values such as a,b,c or range(5)")
     add_config_dirs(parser)

@@ -3,9 +3,8 @@
 import argparse
 from collections.abc import Sequence
 from os.path import lexists
-from pathlib import Path
 
-from runner.cli.options import add_allow_import
+from runner.cli.options import add_allow_import, folder_argument
 from runner.cli.running import carry_out, show_folder
 from runner.config.overrides import parse_override
 from runner.errors import ConfigError
@@ -18,7 +17,7 @@ from runner.runtime.job_cache import JobCache
 
 def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     """Run a run's model on other input, with its own layers, weights, preprocessing and class names."""
-    parser.add_argument("run", type=Path, help="a run's folder")
+    parser.add_argument("run", type=folder_argument, help="a run's folder, or latest")
     parser.add_argument("source", help="anything that input.source takes, such as a photo or a folder")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     add_allow_import(parser)

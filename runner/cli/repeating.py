@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from runner.cli.options import add_allow_import, add_config_dirs
+from runner.cli.options import add_allow_import, add_config_dirs, folder_argument
 from runner.cli.running import carry_out, carry_out_sweep, show_folder
 from runner.cli.text import labelled, show
 from runner.config.composition import Library
@@ -28,7 +28,7 @@ _LAUNCH_KEYS = ("launcher", "workers", "ray", "slurm")
 
 def rerun(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     """Repeat a run in a new folder, and say whether its output is identical, close or differs."""
-    parser.add_argument("run", type=Path, help="a run's folder")
+    parser.add_argument("run", type=folder_argument, help="a run's folder, or latest")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     add_config_dirs(parser)
     add_allow_import(parser)
@@ -75,7 +75,7 @@ def _hashes(record: Record) -> list[str]:
 
 def resume(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     """Run a sweep's unfinished jobs, or continue a training run from its last epoch."""
-    parser.add_argument("folder", type=Path, help="a sweep's or a run's folder")
+    parser.add_argument("folder", type=folder_argument, help="a sweep's or a run's folder, or latest")
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="for a sweep: launcher, workers, ray.*, slurm.*"
     )

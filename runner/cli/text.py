@@ -2,9 +2,12 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+from rich.cells import cell_len, set_cell_size
 
 from runner.record.wording import shown
 
@@ -20,6 +23,22 @@ def show(*lines: str) -> None:
 
 def labelled(label: str, text: str) -> str:
     return f"{label:<9} {text}"
+
+
+def one_line(text: str) -> str:
+    return text if text.isprintable() else printable(" ".join(text.split()))
+
+
+def width_of(text: str) -> int:
+    """In a terminal, where some characters take two places."""
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def cut(text: str, width: int, *, middle: bool = False) -> str:
+    if width_of(text) <= width:
+        return text
+    end = text[-(width // 3) :] if middle else ""
+    return f"{set_cell_size(text, max(width - 3 - width_of(end), 0))}...{end}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -44,10 +63,15 @@ def matrix(rows: Sequence[Sequence[float]]) -> list[str]:
 
 def shown_path(path: Path) -> str:
     """Short, and quoted so that it can be pasted into a command."""
-    is_below = path.absolute().is_relative_to(Path.cwd())
-    text = str(path.absolute().relative_to(Path.cwd()) if is_below else path)
+    is_below = path.is_absolute() and path.is_relative_to(Path.cwd())
+    text = str(path.relative_to(Path.cwd()) if is_below else path)
     return shlex.quote(f"./{text}" if text.startswith("-") else text)
 
 
+def program() -> str:
+    """As the user started it. After `pipx install`, `python -m runner` would not work."""
+    return "convrunner" if Path(sys.argv[0]).stem == "convrunner" else "python -m runner"
+
+
 def command(name: str, folder: Path) -> str:
-    return f"python -m runner {name} {shown_path(folder)}"
+    return f"{program()} {name} {shown_path(folder)}"

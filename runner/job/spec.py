@@ -1,10 +1,12 @@
 """From a declared experiment to the spec of its job."""
 
+from dataclasses import replace
 from typing import Any
 
 from runner.config.declaration import Declaration
 from runner.config.job_spec import JobSpec
 from runner.job.inheritance import expand_declared, inherit
+from runner.record.finding import named_weights
 from runner.record.paths import absolute, map_paths
 from runner.record.stored_model import StoredModel
 from runner.tasks.choice import loss_name
@@ -12,6 +14,9 @@ from runner.tasks.choice import loss_name
 
 def resolve_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> JobSpec:
     """With what it takes over from the run that `weights` names, if it names one."""
+    if weights := (experiment := declaration.experiment).weights:
+        experiment = experiment.model_copy(update={"weights": named_weights(weights, experiment.out)})
+        declaration = replace(declaration, experiment=experiment)
     model = StoredModel.behind(declaration.experiment.weights)
     return own_spec(inherit(declaration, model) if model else declaration, swept)
 

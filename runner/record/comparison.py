@@ -1,29 +1,19 @@
 """Comparing runs: what differs in their settings, their outputs and their speed."""
 
 import json
-import operator
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from runner.errors import ConfigError, offer
+from runner.record.conditions import require_column, rows_where
 from runner.record.fields import Timings
 from runner.record.record import Record
-from runner.record.results import Row, find_records, flat_row
+from runner.record.results import Row, flat_row, records_in
 from runner.record.tables import columns
-from runner.record.wording import is_number, plain_setting
+from runner.record.wording import plain_setting
 
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "!=": operator.ne,
-    "<=": operator.le,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "=": operator.eq,
-    "<": operator.lt,
-    ">": operator.gt,
-}
+VERDICT_COLUMNS = ("time_ratio", "time", "output", "output_gap", "output_reason")  # A baseline has no verdict.
 
 
 class Verdict(NamedTuple):
@@ -44,25 +34,18 @@ class _Run:
     row: Row
 
 
-def compare(folders: Sequence[str], where: Sequence[str], margin: float, judge: Judge) -> tuple[list[Row], list[str]]:
+def compare(folders: Sequence[Path], where: Sequence[str], margin: float, judge: Judge) -> tuple[list[Row], list[str]]:
     """A row for each run, with its `time` and `output` verdicts; and the keys whose values differ between runs.
 
     The baseline is the first run or, for a job of a later sweep, the first folder's job with the same swept values.
     """
     runs = []
     for source, root in enumerate(folders):
-        found = [_Run(source, folder, record, flat_row(folder, record)) for folder, record in find_records(root)]
-        if not found:
-            raise ConfigError(f"{root} holds no runs")
-        runs += found
+        runs += [_Run(source, folder, record, flat_row(folder, record)) for folder, record in records_in(root)]
     for run in runs:
-        run.row["ms_per_example"] = _ms_per_example(run.record)
-    known = columns([run.row for run in runs])
-    for condition in where:
-        matches = _condition(condition, known)
-        runs = [run for run in runs if matches(run.row)]
-    if not runs:
-        raise ConfigError(f"--where: no run has {' and '.join(where)}")
+        run.row.update(ms_per_example=_ms_per_example(run.record), overrides=run.record["overrides"])
+    kept = set(map(id, rows_where([run.row for run in runs], where)))
+    runs = [run for run in runs if id(run.row) in kept]
     twins = {_swept(run): run for run in reversed(runs) if run.source == runs[0].source}
     is_paired = any(run.source != runs[0].source and run.record["swept"] and _swept(run) in twins for run in runs)
     first = next((run for run in runs if run.record["status"] == "completed"), runs[0])
@@ -84,8 +67,7 @@ def timing_verdict(ours: Timings, theirs: Timings, margin: float) -> str:
 
 def sort_rows(rows: list[Row], key: str, *, descending: bool) -> list[Row]:
     """Runs without the key come last."""
-    if key not in (known := columns(rows)):
-        raise ConfigError(f"--sort: no run has {key}; {offer(key, known)}")
+    require_column(key, columns(rows), "--sort")
     having = [row for row in rows if row.get(key) is not None]
     is_numeric = all(isinstance(row[key], int | float) for row in having)
     having.sort(key=lambda row: row[key] if is_numeric else str(row[key]), reverse=descending)
@@ -108,7 +90,7 @@ def _verdicts(run: _Run, baseline: _Run, margin: float, judge: Judge) -> Row:
         "time_ratio": ours / theirs if ours and theirs else None,
         "time": timing_verdict(run.record["timing"], baseline.record["timing"], margin),
         "output": output.word,
-        "output_gap": output.gap,
+        "output_gap": 0.0 if output.word == "identical" else output.gap,
         "output_reason": output.reason,
     }
 
@@ -135,32 +117,3 @@ def _differing_keys(runs: Sequence[_Run]) -> list[str]:
         return bool(swept) and len(set(zip(combinations, values[key], strict=True))) == len(set(combinations))
 
     return [key for key, count in counts.items() if count > 1 and (key in swept or not follows_the_sweep(key))]
-
-
-def _as_json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
-
-
-def _condition(text: str, known: Sequence[str]) -> Callable[[Row], bool]:
-    if not (match := re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*?)\s*", text)):
-        raise ConfigError(f"--where: cannot read {text!r}; write KEY=VALUE, or use one of != < <= > >=")
-    key, symbol, wanted = match.groups()
-    if key not in known:
-        raise ConfigError(f"--where: no run has {key}; {offer(key, known)}")
-
-    def matches(row: Row) -> bool:
-        value = plain_setting(key, row.get(key))
-        if isinstance(typed := _as_json(wanted), list) and symbol in ("=", "==", "!="):
-            return _OPERATORS[symbol](value, plain_setting(key, typed))
-        if is_number(value):
-            try:
-                return _OPERATORS[symbol](value, float(wanted))
-            except ValueError:
-                return symbol == "!="
-        spelt = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-        return (value is not None or symbol in ("=", "==", "!=")) and _OPERATORS[symbol](spelt.lower(), wanted.lower())
-
-    return matches

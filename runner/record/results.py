@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.errors import ConfigError, dims
-from runner.machine import user_path
 from runner.record.damage import warn
-from runner.record.record import RESULT, Record, record_or_damage
-from runner.record.sweep_folder import SweepFolder, is_sweep
+from runner.record.finding import OUTPUTS, find_folders, named_folder
+from runner.record.record import Record, record_or_damage
+from runner.record.sweep_folder import SweepFolder
 
 Row = dict[str, Any]
 _TIMINGS = ("median_ms", "compile_ms", "cache_hit", "examples_per_s", "peak_memory_bytes")
@@ -17,19 +17,21 @@ _TIMINGS = ("median_ms", "compile_ms", "cache_hit", "examples_per_s", "peak_memo
 
 def find_records(root: str | os.PathLike[str]) -> Iterator[tuple[Path, Record]]:
     """Every run in or below `root`, a sweep's unstarted jobs included. Damage is named, and stops nothing."""
-    if not (top := user_path(root)).is_dir():
-        raise ConfigError(f"{top} is not a folder")
-    for folder, below, files in os.walk(top):
-        below.sort()
-        if is_sweep(path := Path(folder)):
-            below.clear()
+    for path, is_sweep in find_folders(named_folder(root)):
+        if is_sweep:
             sweep = SweepFolder(path)
             for message in sweep.damage:
                 warn(message)
             yield from _naming_damage(sweep.records())
-        elif RESULT in files:
-            below.clear()
+        else:
             yield from _naming_damage([(path, record_or_damage(path))])
+
+
+def records_in(root: Path) -> list[tuple[Path, Record]]:
+    """Like `find_records`, for a command that needs some."""
+    if not (found := list(find_records(root))):
+        raise ConfigError(f"{root} holds no runs")
+    return found
 
 
 def _naming_damage(found: Iterable[tuple[Path, Record]]) -> Iterator[tuple[Path, Record]]:
@@ -65,4 +67,4 @@ def flat_row(folder: Path, record: Record) -> Row:
 
 def load_results(*folders: str | os.PathLike[str]) -> list[Row]:
     """A flat row for every run in or below `folders`, ready for a DataFrame."""
-    return [flat_row(*found) for root in folders or ["outputs"] for found in find_records(root)]
+    return [flat_row(*found) for root in folders or [OUTPUTS] for found in find_records(root)]
