@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import yaml
+from forked import run_forked
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "runner"]
@@ -21,9 +22,15 @@ def environment(**extra):
 
 
 def cli(*arguments, code=0, env=None, **options):
-    """The finished process. It must exit with `code`, and without a traceback."""
-    command = [*COMMAND, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(**env or {}), **options)
+    """The finished process. It must exit with `code`, and without a traceback.
+
+    With `env`, even an empty one, or options for `subprocess.run`, it is a new interpreter and not a fork.
+    """
+    words, variables = list(map(str, arguments)), environment(**env or {})
+    if env is None and not options:
+        done = run_forked(words, variables)
+    else:
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, env=variables, **options)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done

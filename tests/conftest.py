@@ -10,6 +10,7 @@ if "CONVRUNNER_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="convrunner-tests-")
     os.environ["CONVRUNNER_TEST_CACHE"] = _cache.name
 os.environ["CONVRUNNER_CACHE"] = os.environ["CONVRUNNER_TEST_CACHE"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command that a test starts would compile the package again.
 runner.setup_jax(cpu_devices=2)
 
 

@@ -29,7 +29,7 @@ FAULTY = ["+experiment=textbook", "layers.1={type:faulty_layers.Faulty}", "~laye
 
 
 def test_textbook_shows_its_work_and_leaves_a_whole_record():
-    done = cli("+experiment=textbook", "save.layers=true", "+set.pool.kind=max")
+    done = cli("+experiment=textbook", "save.layers=true", "+set.pool.kind=max", env={})
     assert done.stderr == ""
     assert "conv1 (kernel 3x3, valid)\n  4  0  1\n  2  3  0\n  4  2  4\n" in done.stdout
     assert "max(0, x)" in done.stdout and "set.pool.kind changed pool1" in done.stdout
