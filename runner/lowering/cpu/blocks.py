@@ -180,21 +180,34 @@ class Blocks:
             with code.when(~inside):
                 _fill(to, channels, padding)
 
-    def prefetch(self, x: Pointer, origin: Sequence[Index], total: int, turn: Index, turns: int) -> None:
-        """Start to fetch a share of what `stage` will read. Over all the turns, memory is then busy beside the sums."""
-        code, line = x.code, CACHE_LINE // x.dtype.itemsize
-        if not all(staged.is_stretch for staged in self.staged) or any(axis.unpool > 1 for axis in self.axes):
-            return
-        lines = ceil_div(self.shape[-1] * total, line)
-        pieces = (*self.shape[:-1], ceil_div(lines, _PIECE_LINES))
-        starts = zip(origin, self.axes, self.staged, strict=True)
-        steps = strides([axis.input for axis in self.axes], total)
-        x += dot([start * axis.step + int(staged.inputs[0]) for start, axis, staged in starts], steps)
-        each = ceil_div(math.prod(pieces), turns)
-        with code.loop(turn * each, code.minimum((turn + 1) * each, math.prod(pieces))) as piece:
-            start = x + dot(unravel(piece, pieces), [*steps[:-1], _PIECE_LINES * line])
-            for number in range(min(lines, _PIECE_LINES)):
-                start.prefetch(number * line)
+    def prefetch_input(self, x: Pointer, origin: Sequence[Index], total: int, turn: Index, turns: int) -> None:
+        """Start to fetch a share of what `stage` will read."""
+        if all(staged.is_stretch for staged in self.staged) and all(axis.unpool == 1 for axis in self.axes):
+            starts = zip(origin, self.axes, self.staged, strict=True)
+            corner = [start * axis.step + int(staged.inputs[0]) for start, axis, staged in starts]
+            _prefetch_box(x, strides([axis.input for axis in self.axes], total), corner, self.shape, turn, turns)
+
+    def prefetch_output(self, y: Pointer, origin: Sequence[Index], total: int, turn: Index, turns: int) -> None:
+        """The same, for the block's part of an array that is shaped like the output."""
+        corner, shape = (
+            [n // axis.pool * axis.phases for n, axis in zip(each, self.axes, strict=True)]
+            for each in (origin, self.extents)
+        )
+        _prefetch_box(y, strides([axis.output // axis.pool for axis in self.axes], total), corner, shape, turn, turns)
+
+
+def _prefetch_box(
+    array: Pointer, steps: Sequence[int], corner: Sequence[Index], shape: Sequence[int], turn: Index, turns: int
+) -> None:
+    """One turn's share of a box of pixels. Over all the turns, memory is then busy beside the sums."""
+    code, line = array.code, CACHE_LINE // array.dtype.itemsize
+    lines = ceil_div(shape[-1] * steps[-1], line)
+    pieces = (*shape[:-1], ceil_div(lines, _PIECE_LINES))
+    first, each = array + dot(corner, steps), ceil_div(math.prod(pieces), turns)
+    with code.loop(turn * each, code.minimum((turn + 1) * each, math.prod(pieces))) as piece:
+        start = first + dot(unravel(piece, pieces), [*steps[:-1], _PIECE_LINES * line])
+        for number in range(min(lines, _PIECE_LINES)):
+            start.prefetch(number * line)
 
 
 def _if_won(dy: Pointer, winners: Pointer, cell: Int, at: Index, lanes: "Index | None") -> Vector:

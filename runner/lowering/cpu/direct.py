@@ -122,7 +122,7 @@ class Direct(Sliding):
             turn, windows = entries[0] // self.rows, [staged + pixels.window(entry) for entry in entries]
             firsts = [pixels.pixel(entry) * geometry.outputs + part.channel for entry in entries]
             places = [first + n * last.phases * geometry.outputs for first in firsts for n in range(self.side)]
-            self.prefetch_next(operands.x, part, turn, turns)
+            self.prefetch_next(part, turn, turns, operands.x)
             for array, at, vector in product((results[0], operands.skip), places, range(self.vectors)):
                 if array is not None:
                     (array + at).prefetch(vector * lanes, to_write=array is results[0])

@@ -132,12 +132,17 @@ class Sliding(Kernel):
         self.blocks.stage(staged, x, part.origin, geometry.inputs, part.set * total + start, channels, fill)
         return staged
 
-    def prefetch_next(self, x: Any, part: Part, turn: Index, turns: int) -> None:
-        """Call it so many `turns` during an item, to fetch the next block's input."""
-        items = self.geometry.sets * self.panels
-        if self.blocks.count > 1 and isinstance(x, Pointer):
-            origin = self.blocks.origin(part.number // items + 1)
-            self.blocks.prefetch(x, origin, self.geometry.inputs, part.number % items * turns + turn, items * turns)
+    def prefetch_next(self, part: Part, turn: Index, turns: int, x: Any, *outputs: Pointer | None) -> None:
+        """Call it so many `turns` during an item, to fetch the next block's input, and its part of `outputs`."""
+        blocks, items = self.blocks, self.geometry.sets * self.panels
+        if blocks.count == 1:
+            return
+        origin, share = blocks.origin(part.number // items + 1), (part.number % items * turns + turn, items * turns)
+        if isinstance(x, Pointer):
+            blocks.prefetch_input(x, origin, self.geometry.inputs, *share)
+        for y in outputs:
+            if y is not None:
+                blocks.prefetch_output(y, origin, self.geometry.outputs, *share)
 
     @contextmanager
     def each_phase(self, code: Code, part: Part) -> Iterator[tuple[Any, Pixels]]:

@@ -179,7 +179,7 @@ class Winograd(Direct):
             counts[0], counts[1] = tiles.count.value, refused.count.value
         tiles.count.value, refused.count.value = counts[0], counts[1]
         operands = operands._replace(weights=packed)
-        tiles.multiply(transformed, part, operands.x)
+        tiles.multiply(transformed, part, (operands.x, results[0], operands.skip))
         self._finish_tiles(part, tiles, operands, results)
         self.convolve(part, 0, refused, staged, operands, results)
 
@@ -257,11 +257,11 @@ class _Tiles:
             place[number] if side * axis.dilation > 1 else 1 for place, side, axis in sides
         ]
 
-    def multiply(self, weights: Pointer, part: Part, x: Any) -> None:
+    def multiply(self, weights: Pointer, part: Part, prefetched: Sequence[Any]) -> None:
         code, kernel, depth = self._code, self._kernel, self._kernel.geometry.depth
         pace, matrix = ceil_div(kernel.width, self._groups), (depth + 1) * kernel.width
         with code.loop(kernel.cells) as cell, code.loop(ceil_div(self.count.value, self._rows)) as group:
-            kernel.prefetch_next(x, part, cell * self._groups + group, kernel.cells * self._groups)
+            kernel.prefetch_next(part, cell * self._groups + group, kernel.cells * self._groups, *prefetched)
             first, own = group * self._rows, weights + (part.panel * kernel.cells + cell) * matrix
             products, inputs = (
                 tile.Tile(code, self._rows, kernel.vectors),
