@@ -102,6 +102,7 @@ class Moments(_Columns):
         share = 1 / code.splat(self.row_count(item))
 
         def square(place: _Place) -> list[Vector]:
+            x.prefetch(place.at + self.rows_each * self.shape[-1])  # This pass is in cache, so memory is free.
             centred = place.read(x) - place.of_channel(sums) * share
             return [centred * centred]
 
