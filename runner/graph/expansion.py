@@ -197,6 +197,8 @@ class _Walk:
             if block.name:
                 self._claim(name := f"{item.name}.{copy}", item.path)
                 self.wiring.name(name, output)
+            elif not layers:  # Or nested repeats of nothing would never reach the limit.
+                self._claim(None, item.path)
             # A copy stays a block where its name, or what `input` means inside it, depends on that.
             is_block = block.name or any("from" in layer for layer in layers)
             wrapper = {
