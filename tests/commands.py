@@ -1,16 +1,21 @@
 """Running the real command line in the test's working folder."""
 
 import csv
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import psutil
 import yaml
 from forked import run_forked
+
+from runner.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "runner"]
@@ -33,6 +38,18 @@ def cli(*arguments, code=0, env=None, **options):
         done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, env=variables, **options)
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def in_process(*arguments, code=0):
+    """Like `cli`, without the second that a new process takes to start."""
+    streams = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)]
+    handler = signal.getsignal(signal.SIGTERM)
+    with redirect_stdout(streams[0]), redirect_stderr(streams[1]):
+        ended = main(list(map(str, arguments)))
+    signal.signal(signal.SIGTERM, handler)
+    done = subprocess.CompletedProcess(arguments, ended, *(stream.buffer.getvalue().decode() for stream in streams))
+    assert ended == code, done.stdout + done.stderr
     return done
 
 

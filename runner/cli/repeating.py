@@ -1,14 +1,14 @@
 """`rerun` and `resume`."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from runner.cli.options import add_allow_import, add_config_dirs, folder_argument
 from runner.cli.running import carry_out, carry_out_sweep, show_folder
 from runner.cli.text import labelled, show
 from runner.config.composition import Library
-from runner.config.overrides import Override, parse_override
+from runner.config.overrides import Axis, Override, parse_override
 from runner.errors import ConfigError
 from runner.job.single import Run
 from runner.job.stored import keep_to_recorded_cores, stored_job, unfinished_job
@@ -19,7 +19,7 @@ from runner.record.damage import warn
 from runner.record.integrity import damaged_files
 from runner.record.record import Record, read_record, record_or_damage
 from runner.record.saved_output import is_intact, output_files
-from runner.record.sweep_folder import is_sweep
+from runner.record.sweep_folder import SweepFolder, is_sweep
 from runner.record.wording import plain_setting, shown
 from runner.runtime.job_cache import JobCache
 
@@ -35,7 +35,7 @@ def rerun(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if is_sweep(original := options.run):
         raise ConfigError(f"{original} is a sweep; name one of the job folders in it, or use resume")
-    recorded, cache, overrides = read_record(original), JobCache(), _fixed(options.overrides)
+    recorded, cache, overrides = read_record(original), JobCache(), _fixed(map(parse_override, options.overrides))
     if launching := next(filter(_is_about_launching, overrides), None):
         raise ConfigError(f"{launching.key}: rerun runs one job, in this process")
     with imports_allowed(options.allow_import):
@@ -74,22 +74,36 @@ def _hashes(record: Record) -> list[str]:
 
 
 def resume(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    """Run a sweep's unfinished jobs, or continue a training run from its last epoch."""
+    """Run a sweep's unfinished jobs, add values to a sweep, or continue a training run from its last epoch."""
     parser.add_argument("folder", type=folder_argument, help="a sweep's or a run's folder, or latest")
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="for a sweep: launcher, workers, ray.*, slurm.*"
-    )
+    explanation = "for a sweep: more values of a swept key, such as 'seed=range(5)'; launcher, workers, ray.*, slurm.*"
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=explanation)
+    parser.add_argument("--dry-run", action="store_true", help="print the jobs that the values would add, and stop")
+    add_config_dirs(parser)
     add_allow_import(parser)
     options = parser.parse_intermixed_args(arguments)
-    folder, overrides = options.folder.absolute(), _fixed(options.overrides)
-    for override in overrides:
-        if not (_is_about_launching(override) and is_sweep(folder)):
-            raise ConfigError(f"{override.key}: resume can change only where a sweep's jobs run; rerun takes any key")
+    folder, parsed = options.folder.absolute(), list(map(parse_override, options.overrides))
+    launch = _fixed(item for item in parsed if _is_about_launching(item))
+    additions = [item for item in parsed if not _is_about_launching(item)]
+    if parsed and not is_sweep(folder):
+        raise ConfigError(f"{parsed[0].key}: resume takes overrides only for a sweep; rerun takes any key")
+    if options.dry_run and not additions:
+        raise ConfigError("--dry-run shows the jobs that new values would add; name some, as in 'seed=range(5)'")
     with imports_allowed(options.allow_import):
+        if options.dry_run:
+            return _show_additions(SweepFolder(folder), additions, options.config_dir)
         if is_sweep(folder):
-            return carry_out_sweep(lambda sweep: sweep.resume(folder, overrides))
+            return carry_out_sweep(lambda sweep: sweep.resume(folder, launch, additions, options.config_dir))
         _resume_run(folder)
     show_folder(folder)
+    return 0
+
+
+def _show_additions(sweep: SweepFolder, additions: Sequence[Override | Axis], config_dirs: Sequence[str]) -> int:
+    from runner.cli.sweep_view import show_plan
+    from runner.sweep.extension import plan_extension
+
+    show_plan(plan_extension(sweep, additions, config_dirs).plan, first_job=len(sweep.specs))
     return 0
 
 
@@ -110,13 +124,13 @@ def _resume_run(folder: Path) -> None:
     carry_out(Run(job, cache, folder))
 
 
-def _is_about_launching(override: Override) -> bool:
+def _is_about_launching(override: Override | Axis) -> bool:
     return override.key.partition(".")[0] in _LAUNCH_KEYS
 
 
-def _fixed(texts: Sequence[str]) -> list[Override]:
+def _fixed(items: Iterable[Override | Axis]) -> list[Override]:
     overrides = []
-    for parsed in map(parse_override, texts):
+    for parsed in items:
         if not isinstance(parsed, Override):
             raise ConfigError(f"{parsed.key}: this command takes one value for a key, not a sweep")
         overrides.append(parsed)

@@ -30,10 +30,11 @@ def _worth_showing(rows: Sequence[Row]) -> list[str]:
     return [key for key in wanted if any(row.get(key) is not None for row in rows)]
 
 
-def show_plan(plan: Plan) -> None:
+def show_plan(plan: Plan, first_job: int = 0) -> None:
     swept = [json.loads(spec)["swept"] for spec in plan.specs]
     keys = columns(swept)
-    rows = [[i, *(values.get(key) for key in keys), plan.misfits.get(i, "ok")] for i, values in enumerate(swept)]
+    shapes = [plan.misfits.get(index, "ok") for index in range(len(swept))]
+    rows = [[first_job + i, *(values.get(key) for key in keys), shapes[i]] for i, values in enumerate(swept)]
     if rows:
         show(table(["job", *keys, "shapes"], rows), "")
     for point in plan.searches:

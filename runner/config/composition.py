@@ -82,7 +82,7 @@ class Library:
             folder for folder in dict.fromkeys([*given, Path.cwd() / "configs", SHIPPED]) if folder.is_dir()
         ]
         self._groups = {path.name for folder in self.folders for path in folder.iterdir() if path.is_dir()}
-        self._composed: dict[tuple[str, ...], dict[str, Any]] = {}
+        self.composed: dict[tuple[str, ...], dict[str, Any]] = {}  # By the choices from config groups.
 
     def options(self, group: str) -> dict[str, Path]:
         found = {name: path for folder in reversed(self.folders) for name, path in _options(folder / group).items()}
@@ -96,9 +96,9 @@ class Library:
     def compose(self, choices: Sequence[Override]) -> dict[str, Any]:
         """The merged files, not yet interpolated. The result is shared between calls: do not change it."""
         key = tuple(map(str, choices))
-        if key not in self._composed:
-            self._composed[key] = self._compose(sorted(choices, key=lambda choice: choice.key != "experiment"))
-        return self._composed[key]
+        if key not in self.composed:
+            self.composed[key] = self._compose(sorted(choices, key=lambda choice: choice.key != "experiment"))
+        return self.composed[key]
 
     def _compose(self, choices: Sequence[Override]) -> dict[str, Any]:
         if not choices:

@@ -17,7 +17,7 @@ from runner.errors import ConfigError, brief
 from runner.machine import user_path
 
 _KEY = re.compile(r"(~|\+{0,2})([\w./@-]+)")
-_PATH_KEY = re.compile(r"input\.source|weights|out|.*\.kernel")
+PATH_KEY = re.compile(r"input\.source|weights|out|.*\.kernel")
 _STRUCTURED = re.compile(r"""[\[{'"]|(choice|range|interval|glob|tag|sort|shuffle|int|float|str|bool)\(|.*,""")
 _OUR_KEYS = {
     "hydra/launcher": "launcher=local, ray or slurm",
@@ -58,7 +58,7 @@ def parse_override(text: str) -> Override | Axis:
     refuse_hydra_key(key)
     if prefix == "~":
         return Override(key, delete=True)
-    if _PATH_KEY.fullmatch(key) and value and lexists(user_path(value)):
+    if PATH_KEY.fullmatch(key) and value and lexists(user_path(value)):
         return Override(key, literal(value))
     return parse_value(key, value)
 

@@ -23,15 +23,17 @@ def require_same_settings(record: Record, config: Mapping[str, Any], file: Path)
         before, after = record["settings"], flat_settings(config)
     except (KeyError, TypeError):
         raise DamagedError(file, "it is not the config that a run stored") from None
-    if not before:
-        return
+    if before and (change := changed_setting(before, after)):
+        raise ConfigError(f"{file} has changed since the run began: {change}; put it back, or start a new run")
+
+
+def changed_setting(before: dict[str, Any], after: dict[str, Any]) -> str | None:
+    """The first of two configs' flat settings that differs, in words. Keys that only `after` has are passed over."""
     before, after = (one | {"layers": [key for key in one if key.endswith(".type")]} for one in (before, after))
     for key, value in before.items():
         if strict_json(plain_setting(key, after.get(key))) != strict_json(plain_setting(key, value)):
-            raise ConfigError(
-                f"{file} has changed since the run began: {key} is {brief(after.get(key))}, and was {brief(value)}; "
-                "put it back, or start a new run"
-            )
+            return f"{key} is {brief(after.get(key))}, and was {brief(value)}"
+    return None
 
 
 def require_same_code(record: Record) -> None:

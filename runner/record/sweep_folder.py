@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -31,6 +31,24 @@ class _StoredSearch(TypedDict):
     search: _Trials
 
 
+class _Extension(TypedDict):
+    order: list[int]  # Every job's number, in the order of a sweep that was run whole.
+    keys: list[str]
+    implied: dict[str, Any]  # The earlier jobs' value of a key that was not swept then.
+    digits: int  # Of the job folders' names, which must not change.
+
+
+class _Composed(TypedDict):
+    choices: list[str]
+    config: dict[str, Any]
+
+
+class _Request(TypedDict):
+    composed: list[_Composed]
+    base: dict[str, Any] | None
+    latest: dict[str, str]
+
+
 class _Header(TypedDict):
     name: str
     description: str | None
@@ -41,6 +59,8 @@ class _Header(TypedDict):
     searches: list[_StoredSearch]
     config_dirs: list[str]
     working_dir: str | None
+    request: NotRequired[_Request]
+    extension: NotRequired[_Extension]
 
 
 class _Named(TypedDict):
@@ -83,8 +103,10 @@ class SweepFolder:
             self.damage.append(str(error))
         self._has_spare = bool(self.damage) and self._read_spare()
         self.specs += [""] * (listed - len(self.specs))
-        last = str(self.header["jobs"] - 1) if self.header else max(numbered, key=len, default=str(len(self.specs) - 1))
-        self._digits = len(last)
+        if self.header:
+            del self.specs[self.header["jobs"] :]  # Of an extension that was killed before it wrote the header.
+        last = str(self.header["jobs"] - 1) if self.header else min(numbered, key=len, default=str(len(self.specs) - 1))
+        self._digits = self._extension.get("digits", len(last))
         self.header = self.header or self._header_from_jobs()
 
     @classmethod
@@ -96,9 +118,29 @@ class SweepFolder:
         self.specs += specs
         _write(self.path, self.header, self.specs)
 
+    def widen(self, specs: Sequence[str], changes: dict[str, Any], **extension: Any) -> None:
+        """Adds jobs beyond those that the header had counted. The new header is what makes them part of the sweep."""
+        extension["digits"] = self._digits
+        self.header = self.header | changes | {"jobs": len(self.specs) + len(specs), "extension": extension}
+        self.extend(specs)
+
+    @property
+    def _extension(self) -> dict[str, Any]:
+        return dict(self.header.get("extension", {}))
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        return dict(self._extension.get("implied", {}))
+
+    @property
+    def order(self) -> Sequence[int]:
+        """The jobs' numbers, as tables list them."""
+        order, numbers = self._extension.get("order", []), range(len(self.specs))
+        return order if sorted(order) == list(numbers) else numbers
+
     def mend(self) -> None:
-        """Writes a damaged header or job list anew, if the spare copy gave them."""
-        if self._has_spare:
+        """Writes a damaged header or job list anew if the spare copy gave them, and a spare copy that lags behind."""
+        if self._has_spare or (self._extension and not self.damage):
             _write(self.path, self.header, self.specs)
 
     def job_folder(self, index: int) -> Path:
@@ -122,6 +164,9 @@ class SweepFolder:
         if record["swept"] is None:
             spec = json.loads(self.specs[index] or "null")
             record["name"], record["swept"] = (spec["config"]["name"], spec["swept"]) if spec else (record["name"], {})
+        if keys := self._extension.get("keys"):
+            swept = self.implied | record["swept"]
+            record["swept"] = {key: swept[key] for key in keys if key in swept}
         if not self.specs[index] and record["status"] == "pending":
             record["status"], record["error"] = "damaged", f"job {index} is lost from {self.path / JOBS}"
         return record
@@ -130,7 +175,7 @@ class SweepFolder:
         return self.job_folder(index), self.record(index)
 
     def records(self) -> Iterator[tuple[Path, Record]]:
-        return map(self.job, range(len(self.specs)))
+        return map(self.job, self.order)
 
     def _first_trial(self) -> int:
         return int(self.header["jobs"] - sum(stored["search"]["trials"] for stored in self.header["searches"]))

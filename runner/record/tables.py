@@ -30,7 +30,7 @@ class Tables:
 def sweep_tables(sweep: SweepFolder) -> Tables:
     keys: dict[str, None] = {}
     found = []
-    for index, (_, record) in enumerate(sweep.records()):
+    for index, (_, record) in zip(sweep.order, sweep.records(), strict=True):
         keys |= dict.fromkeys(record["swept"])
         rest = {"status": record["status"], **measures(record), "error": record.get("error")}
         found.append((index, record["swept"], rest))

@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, chdir, closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runner.config.composition import Library
+from runner.config.composition import SHIPPED, Library
 from runner.config.declaration import declare, draft
 from runner.config.experiment import Experiment
 from runner.config.interpolation import literal
 from runner.config.job_spec import JobSpec
-from runner.config.overrides import Override
+from runner.config.overrides import Axis, Override
 from runner.progress import Progress, silent
 from runner.record.continuity import require_same_code, require_same_settings
 from runner.record.damage import warn
@@ -23,6 +23,7 @@ from runner.record.record import CHECKPOINT, now
 from runner.record.sweep_folder import JOBS, SweepFolder
 from runner.record.tables import Tables, write_tables
 from runner.runtime.job_cache import JobCache
+from runner.sweep.extension import Extension, original_working_dir, plan_extension
 from runner.sweep.launcher import Launcher, local_launcher
 from runner.sweep.process import discard_spare
 from runner.sweep.request import Point, Request
@@ -47,24 +48,34 @@ class SweepRun:
                 self.folder = SweepFolder.create(path, _header(plan, request), plan.specs)
                 return self._run(self.folder, launcher, range(len(plan.specs)), plan.first.workers)
 
-    def resume(self, path: Path, launch: Sequence[Override]) -> Tables:
-        """`launch` may change where and how the remaining jobs run."""
+    def resume(
+        self,
+        path: Path,
+        launch: Sequence[Override],
+        additions: Sequence[Override | Axis] = (),
+        config_dirs: Sequence[str] = (),
+    ) -> Tables:
+        """`launch` may change where and how the remaining jobs run. `additions` are new values of swept keys."""
         with sole_use(path):
             sweep = SweepFolder(path)
             # A job whose spec is lost cannot run. Its row says so.
             unfinished = [i for i, spec in enumerate(sweep.specs) if spec and not is_done(*sweep.job(i))]
             damage = [*sweep.damage, *(line for i in unfinished for line in damaged_files(*sweep.job(i)))]
-            has_work = unfinished or len(sweep.specs) < sweep.header["jobs"]
-            plan = _check_again(sweep, unfinished) if has_work else None
+            extension = plan_extension(sweep, additions, config_dirs) if additions else None
+            plan = extension.plan if extension else Plan()
+            if has_work := bool(unfinished or plan.specs or len(sweep.specs) < sweep.header["jobs"]):
+                _check_again(sweep, unfinished, plan)
             for message in damage:
                 warn(message)
             sweep.mend()
-            if plan is None:
+            if not has_work:
                 self.folder = sweep
                 return write_tables(sweep)
             assert plan.first
             settings = declare(draft(Library(), launch, literal(plan.first.model_dump(mode="json")))).experiment
             with closing(_launcher(settings, list(plan.devices))) as launcher:
+                if extension and plan.specs:
+                    unfinished += _extend(sweep, extension)
                 self.folder = sweep
                 return self._run(sweep, launcher, unfinished, plan.first.workers)
 
@@ -109,13 +120,26 @@ def _header(plan: Plan, request: Request) -> dict[str, Any]:
         "name": plan.name,
         "description": plan.first.description,
         "started": now(),
-        "overrides": request.texts,
+        **_as_requested(request),
         "jobs": plan.jobs,
         "files": list(plan.files.values()),
         "searches": searches,
-        "config_dirs": [str(folder) for folder in request.library.folders] if searches else [],
-        "working_dir": str(Path.cwd()) if searches else None,
+        "working_dir": str(Path.cwd()),
     }
+
+
+def _as_requested(request: Request) -> dict[str, Any]:
+    folders = [str(folder) for folder in request.library.folders if folder != SHIPPED]
+    return {"overrides": request.texts, "config_dirs": folders, "request": request.stored()}
+
+
+def _extend(sweep: SweepFolder, extension: Extension) -> range:
+    """Writes the new jobs into the folder, and returns their numbers."""
+    plan, first = extension.plan, len(sweep.specs)
+    files = plan.files | {(entry["source"], entry["name"]): entry for entry in sweep.header["files"]}
+    changes = _as_requested(extension.request) | {"files": list(files.values())}
+    sweep.widen(plan.specs, changes, order=extension.order, keys=extension.keys, implied=extension.implied)
+    return range(first, len(sweep.specs))
 
 
 def _studies(sweep: SweepFolder) -> Iterator[tuple[Study, range]]:
@@ -129,16 +153,16 @@ def _trials(sweep: SweepFolder, at_once: int) -> Iterator[range]:
     for study, jobs in _studies(sweep):
         while (listed := len(sweep.specs)) < jobs.stop:
             earlier = [sweep.record(index) for index in range(jobs.start, listed)]
-            with _original_working_dir(sweep):
+            with original_working_dir(sweep):
                 points = study.propose(earlier, min(at_once, jobs.stop - listed))
                 sweep.extend([point.spec().to_json() for point in points])
             yield range(listed, len(sweep.specs))
 
 
-def _check_again(sweep: SweepFolder, unfinished: Sequence[int]) -> Plan:
-    """Jobs that run now must have the settings, files and code that those before them had."""
-    plan, cache = Plan(), JobCache()
-    with _original_working_dir(sweep):
+def _check_again(sweep: SweepFolder, unfinished: Sequence[int], plan: Plan) -> None:
+    """Jobs that run now must have the settings, files and code that those before them had. They join `plan`."""
+    cache = JobCache()
+    with original_working_dir(sweep):
         trials = [point.spec() for study, _ in _studies(sweep) for point in study.extremes()]
     for spec in itertools.chain((JobSpec.from_json(sweep.specs[index]) for index in unfinished), trials):
         plan.check(spec, cache)
@@ -148,10 +172,3 @@ def _check_again(sweep: SweepFolder, unfinished: Sequence[int]) -> Plan:
     for folder, record in sweep.records():
         if record["status"] == "completed" or (folder / CHECKPOINT).exists():
             require_same_code(record)
-    return plan
-
-
-def _original_working_dir(sweep: SweepFolder) -> AbstractContextManager[Any]:
-    """Trials are made from a draft, whose paths are still relative."""
-    folder = sweep.header["working_dir"]
-    return chdir(folder) if folder and Path(folder).is_dir() else nullcontext()

@@ -6,18 +6,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra.core.override_parser.types import Glob, IntervalSweep
 
 from runner.config.composition import Library
 from runner.config.declaration import declare, draft
-from runner.config.interpolation import interpolate
+from runner.config.interpolation import interpolate, literal
 from runner.config.job_spec import JobSpec
 from runner.config.overrides import Axis, Override, parse_override, parse_value, require_sweep_size, spell_overrides
 from runner.config.sweep import LABEL, Search, Sweep, sweep_of
 from runner.errors import ConfigError, brief
 from runner.job.spec import resolve_spec
+from runner.record.finding import LATEST, OUTPUTS, named_weights
 
 _FOR_THE_WHOLE_SWEEP = ("launcher", "workers", "out", "ray", "slurm", "sweep")
 
@@ -42,9 +44,16 @@ class _Case(NamedTuple):
 
 class Request:
     def __init__(
-        self, texts: Sequence[str], library: Library, *, multirun: bool = False, base: Mapping[str, Any] | None = None
+        self,
+        texts: Sequence[str],
+        library: Library,
+        *,
+        multirun: bool = False,
+        base: Mapping[str, Any] | None = None,
+        latest: Mapping[str, str] | None = None,
     ) -> None:
         self.texts, self.library, self._base = list(texts), library, base
+        self._latest = dict(latest or {})  # What each `weights` with `latest` in it stood for when it was first read.
         parsed = list(map(parse_override, texts))
         # As in Hydra, the last word on a key stands.
         axes = [item for item in {item.key: item for item in parsed}.values() if isinstance(item, Axis)]
@@ -64,6 +73,29 @@ class Request:
         # One job that is sent elsewhere is a sweep of one.
         is_sent = str(first.get("launcher", "local")).lower() != "local"
         self.is_sweep = multirun or is_sent or bool(self._intervals) or sweep_of(first) is not None
+
+    def stored(self) -> dict[str, Any]:
+        """With `texts`, all that it takes to make the same jobs again, whatever becomes of the config files."""
+        composed = [{"choices": choices, "config": tree} for choices, tree in self.library.composed.items() if choices]
+        content = {"composed": composed, "base": self._base, "latest": self._latest}
+        return dict(json.loads(json.dumps(content, default=_as_plain, skipkeys=True)))
+
+    @classmethod
+    def restored(cls, texts: Sequence[str], library: Library, stored: Mapping[str, Any] | None) -> "Request":
+        """A sweep of release 0.1.0 stored nothing, so its files are read again."""
+        stored = stored or {"composed": [], "base": None, "latest": {}}
+        library.composed |= {tuple(entry["choices"]): entry["config"] for entry in stored["composed"]}
+        return cls(texts, library, multirun=True, base=stored["base"], latest=stored["latest"])
+
+    def with_override(self, text: str) -> "Request":
+        """In the place of those for the same key, or else last."""
+        texts = [text if _key_of(old) == _key_of(text) else old for old in self.texts]
+        texts = texts if text in texts else [*texts, text]
+        return Request(texts, self.library, multirun=True, base=self._base, latest=self._latest)
+
+    def cases(self) -> list[dict[str, Any]]:
+        sweep = sweep_of(self._draft([axis[0] for axis in self._axes]))
+        return sweep.cases if sweep else []
 
     def single(self) -> JobSpec:
         return Point(self._draft([]), self.texts, None).spec()
@@ -94,7 +126,14 @@ class Request:
                 yield Point(self._draft(outer, inner) if inner else tree, texts, swept, search)
 
     def _draft(self, outer: Sequence[Override], inner: Sequence[Override] = ()) -> dict[str, Any]:
-        return draft(self.library, [*inner, *self._fixed, *outer], self._base)
+        tree = draft(self.library, [*inner, *self._fixed, *outer], self._base)
+        # Once the sweep has a folder, that is the latest. So the word is looked up now, for jobs that are made later.
+        weights, out = tree.get("weights"), str(tree.get("out", OUTPUTS))
+        if isinstance(weights, str) and LATEST in Path(weights).parts and "${" not in weights + out:
+            if weights not in self._latest:
+                self._latest[weights] = named_weights(weights, out)
+            tree["weights"] = literal(self._latest[weights])
+        return tree
 
     def _choices(self, axis: Axis) -> list[Override]:
         values = axis.values
@@ -124,6 +163,11 @@ class Request:
             raise ConfigError("sweep.search.space: there is nothing to search; give it a key such as train.lr")
         _require_sweepable([Override(key) for key in space])
         return search.model_copy(update={"space": space})
+
+
+def _as_plain(value: Any) -> Any:
+    """What a config given from Python may hold beyond JSON's types."""
+    return value.tolist() if hasattr(value, "tolist") else dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def _values(overrides: Sequence[Override]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Checking every job of a sweep before the first one starts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from runner.config.experiment import Experiment
@@ -55,9 +56,10 @@ class Plan:
         return None
 
 
-def validate(request: Request) -> Plan:
+def validate(request: Request, points: Iterable[Point] | None = None) -> Plan:
+    """Of all the request's points, or of those that a sweep gains."""
     plan, cache, misfits = Plan(), JobCache(), []
-    for point in request.points():
+    for point in points or request.points():
         for sample in Study(point, request.library).extremes() if point.search else [point]:
             try:
                 spec = sample.spec()
@@ -75,7 +77,7 @@ def validate(request: Request) -> Plan:
             plan.misfits[len(plan.specs)] = misfit
         plan.specs.append(spec.to_json())
     if all(misfits):
-        raise ConfigError(f"no job of this sweep can run: {misfits[0]}")
+        raise ConfigError(f"no {'new ' if points else ''}job of this sweep can run: {misfits[0]}")
     return plan
 
 
