@@ -14,6 +14,7 @@ from runner.config.training import Train
 from runner.errors import brief
 
 Launcher = Literal["local", "ray", "slurm"]
+Track = Literal["tensorboard", "mlflow"]
 _MOST_REPEATS = 1_000_000
 
 
@@ -76,6 +77,7 @@ class Experiment(Compute, _Subject):
     check: bool = False
     timing: Timing = Field(default_factory=Timing)
     save: Save = Field(default_factory=Save)
+    track: Annotated[Annotated[Track, one_of(Track)] | None, MayBeOff] = None
     sweep: Annotated[Sweep | None, MayBeOff] = None
     launcher: Annotated[Launcher, one_of(Launcher, submitit="slurm")] = "local"
     workers: Count = 1

@@ -21,6 +21,7 @@ from runner.record.provenance import code_hash, copy_small_files
 from runner.record.record import CHECKPOINT, Record, write_record
 from runner.record.recording import log
 from runner.record.summary import ArraySummary
+from runner.record.tracking.tracker import Tracker
 from runner.runtime.job_cache import JobCache
 from runner.runtime.stacks import Stacks
 from runner.runtime.timing import time_stack
@@ -41,6 +42,7 @@ def execute(
     folder: Path,
     record: Record,
     cache: JobCache,
+    tracker: Tracker,
     progress: Progress = silent,
     watchers: Sequence[Watcher] = (),
 ) -> Stacks:
@@ -59,9 +61,9 @@ def execute(
 
         write_record(folder, record)  # So that resume can tell whether the files have changed.
         subject = (job.experiment, job.input, job.input_key, job.task, job.class_weights)
-        record["metrics"] = train(
-            Setup(*subject, stacks, job.loaded_weights.keys(), job.batch, folder, cache, progress)
-        )
+        setup = Setup(*subject, stacks, job.loaded_weights.keys(), job.batch, folder, cache, progress)
+        with tracker.following():
+            record["metrics"] = train(setup)
     first_batch = _evaluate(job, stacks, folder, record, cache, progress, watchers)
     record["timing"] |= time_stack(stacks.first, first_batch, job.experiment.timing)
     log(folder, f"compiled in {record['timing']['compile_ms']:.0f} ms; median {record['timing']['median_ms']} ms")

@@ -10,6 +10,7 @@ from runner.progress import Progress, silent
 from runner.record.folder import claim_folder, sole_use
 from runner.record.record import Record
 from runner.record.recording import recording
+from runner.record.tracking.tracker import Tracker
 from runner.runtime.job_cache import JobCache
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Run:
         experiment = self.job.experiment
         find_devices(experiment.device, experiment.dtype)  # A config error here leaves no folder.
         self.folder = self.folder or claim_folder(experiment.out, experiment.name)
-        with sole_use(self.folder), recording(self.job.spec, self.folder) as self.record:
-            self.stacks = execute(self.job, self.folder, self.record, self.cache, progress, watchers)
+        tracker = Tracker(experiment.track, self.folder)
+        with sole_use(self.folder), tracker, recording(self.job.spec, self.folder) as self.record:
+            self.stacks = execute(self.job, self.folder, self.record, self.cache, tracker, progress, watchers)
         return self.folder, self.record

@@ -30,7 +30,7 @@ def stored_job(
         raise DamagedError(folder / CONFIG, "it is cut short")
     config |= {"launcher": "local", "workers": 1}
     if not folder.absolute().is_relative_to(config["out"]):
-        config["out"] = "outputs"  # A folder that has been moved does not get to choose where we write.
+        config |= {"out": "outputs", "track": None}  # A moved folder does not get to choose where we write.
     texts = [*record["overrides"], *map(str, overrides)]
     job = prepare_again(declare(draft(library, overrides, literal(config)), texts), folder, record, cache)
     require_unchanged(record["files"], job.files(cache), moved)

@@ -9,7 +9,7 @@ from runner.graph.tuning import Tuning
 
 _LONGEST_VALUE = 200
 # These say where and how a job was launched, not what it computed.
-_LEFT_OUT = ("layers", "set", "sweep", "out", "ray", "slurm", "description")
+_LEFT_OUT = ("layers", "set", "sweep", "out", "ray", "slurm", "track", "description")
 
 
 def flat_settings(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from runner.record.integrity import is_done
 from runner.record.provenance import require_unchanged
 from runner.record.record import readable_record
 from runner.record.recording import recording, restate
+from runner.record.tracking.tracker import Tracker
 from runner.runtime.devices import find_devices
 from runner.runtime.job_cache import JobCache
 
@@ -37,13 +38,13 @@ class TaskRunner:
             folder.mkdir(exist_ok=True)
             with lock(folder):
                 if not ((found := readable_record(folder)) and is_done(folder, found)):
-                    with recording(spec, folder) as record:
+                    with Tracker(spec.config.get("track"), folder) as tracker, recording(spec, folder) as record:
                         job = prepare(spec, self._cache)
                         if record["files"]:
                             require_unchanged(record["files"], job.files(self._cache), {})
                         if job.spec is not spec:
                             restate(job.spec, folder, record)
-                        execute(job, folder, record, self._cache)
+                        execute(job, folder, record, self._cache, tracker)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
                 return {"stop": f"the disk is full ({error.strerror})"}
