@@ -93,7 +93,7 @@ def test_seeds_can_be_added_where_there_was_one_and_from_another_folder(monkeypa
 
 
 def test_only_missing_jobs_are_added(labelled):
-    assert added(labelled, "seed=1,2") == ["2 Max, 2", "2 Avg 3"] and added(labelled, "seed=0") == []
+    assert added(labelled, "seed=1,2") == ["Max, 2 2", "Avg 3 2"] and added(labelled, "seed=0") == []
     case = "sweep.cases=[{label:L2,set.pool.kind:l2}]"
     assert added(labelled, case) == ["L2 0", "L2 1"] and len(added(labelled, case, "seed=2")) == 5
 

@@ -28,7 +28,7 @@ def test_hydras_sweep_grammar():
     ]
     assert swept("set.pool.size=[1,2],[2,1]") == [([1, 2],), ([2, 1],)]
     assert swept("description='a,b',c") == [("a,b",), ("c",)]
-    assert swept("stack=glob(*,exclude=[*_*])") == [("lenet",), ("resnet18",)]
+    assert swept("stack=glob(*net*,exclude=[*_*,res*])") == [("lenet",), ("unet",)]
 
 
 def test_file_sweeps_multiply_with_the_command_line_and_a_fixed_key_is_pinned():

@@ -24,8 +24,9 @@ commands (each has --help):
   ls [DIR]              runs and sweeps, newest first
   predict RUN SOURCE    run a trained model on other input
   rerun RUN [KEY=VALUE] repeat a run, and say whether its output is the same
-  resume DIR            finish an interrupted sweep or training run
+  resume DIR [KEY=A,B]  finish an interrupted sweep or training run, or add values to a sweep
   compare DIR...        settings, outputs and timings side by side
+  table DIR...          means over seeds and paired differences, as Markdown, LaTeX or CSV
   report DIR            write report.html
   export RUN            write the stack and its weights as ONNX
   import MODEL.onnx     write an ONNX model as a stack and an experiment
@@ -38,7 +39,7 @@ keys:
   stack=NAME            take the layers from configs/stack/NAME.yaml
   train.epochs=N        also train.lr, optimizer, batch_size, schedule, augment, patience
   and weights, seed, device, dtype, precision, lowering, cache, check, timing.*, save.*, vars.*,
-  launcher, workers, out. --cfg job shows them all with their values.
+  track, launcher, workers, out. --cfg job shows them all with their values.
 
 examples:
   %(prog)s +experiment=textbook
@@ -54,6 +55,7 @@ _COMMANDS = {
     "rerun": "repeating.rerun",
     "resume": "repeating.resume",
     "compare": "comparing.compare_runs",
+    "table": "tabulating.tabulate",
     "report": "reporting.report",
     "export": "exporting.export",
     "import": "importing.import_model",

@@ -102,4 +102,6 @@ def carry_out_sweep(begin: Callable[["SweepRun"], "Tables"]) -> int:
     assert sweep.folder
     show_tables(sweep.folder, tables)
     show_folder(sweep.folder.path)
+    if tables.summary:
+        show(labelled("table", command("table", sweep.folder.path)))
     return int(any(row["status"] != "completed" for row in tables.results))

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from runner.cli.text import labelled, show, table
 from runner.config.overrides import spell_overrides
+from runner.record.estimates import deciding_metric, settings_of, winner
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, columns, search_results
 from runner.record.wording import shown
 from runner.sweep.validation import Plan
-from runner.tasks.metrics import SPLITS, leading_keys
+from runner.tasks.metrics import SPLITS, describe, leading_keys
 
 _MOST_ROWS = 100
 _MOST_ERRORS = 10
@@ -60,8 +61,19 @@ def show_tables(sweep: SweepFolder, tables: Tables) -> None:
     for search, _, best in search_results(sweep, tables):
         values = spell_overrides({key: best[key] for key in tables.keys})
         show(labelled("best", f"job {best['job']}, {search.metric} {shown(best[search.metric])}: {values}"))
+    if tables.summary and not sweep.header["searches"]:
+        _show_winner(tables)
     counts = Counter(row["status"] for row in tables.results)
     show(labelled("jobs", ", ".join(f"{count:,} {status}" for status, count in counts.items())))
+
+
+def _show_winner(tables: Tables) -> None:
+    metric = deciding_metric(tables.results)
+    found = winner(settings_of(tables.results, tables.keys), metric) if metric and describe(metric) else None
+    if found and (lead := found.lead) and lead.margin is not None:
+        by = f"by {abs(lead.mean):.2g} +-{lead.margin:.2g} in {metric}, paired over {lead.n} seeds"
+        doubt = "" if lead.excludes_zero else "; too close for them to tell"
+        show(labelled("best", f"{found.setting.name}; ahead of {found.runner_up.name} {by}{doubt}"))
 
 
 def _show_rows(names: Sequence[str], rows: Sequence[Row], file: str) -> None:

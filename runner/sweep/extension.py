@@ -14,7 +14,7 @@ from hydra.core.override_parser.types import Glob, IntervalSweep
 from runner.config.composition import Library
 from runner.config.job_spec import JobSpec
 from runner.config.overrides import PATH_KEY, Axis, Override, spell, spell_overrides
-from runner.config.sweep import LABEL
+from runner.config.sweep import LABEL, Sweep
 from runner.errors import ConfigError, offer
 from runner.machine import user_path
 from runner.record.continuity import changed_setting
@@ -60,7 +60,7 @@ def plan_extension(sweep: SweepFolder, additions: Sequence[Override | Axis], con
     earlier = [implied | (spec.swept or {}) for spec in specs]
     library = Library([*config_dirs, *(folder for folder in sweep.header["config_dirs"] if Path(folder).is_dir())])
     is_elsewhere = sweep.header["working_dir"] not in (None, str(Path.cwd()))
-    added = defaultdict(list)
+    added: dict[str, list[Any]] = defaultdict(list)
     for item in additions:
         values = _values_of(item, library)
         added[item.key] += _from_here(item.key, values, earlier) if is_elsewhere else values
@@ -107,7 +107,8 @@ def _from_here(key: str, values: list[Any], earlier: Sequence[Swept]) -> list[An
 def _widened(request: Request, key: str, typed: list[Any], earlier: Sequence[Swept]) -> str:
     """The override that sweeps `key` over its earlier values and the typed ones."""
     if key == _CASES:
-        return str(Override(key, list(_distinct([*(request.cases() or [{}]), *typed]).values())))
+        cases = (request.declared_sweep() or Sweep()).cases or [{}]
+        return str(Override(key, list(_distinct([*cases, *typed]).values())))
     if key == LABEL:
         raise ConfigError(f"{LABEL} only names a case; {_ADD_A_CASE}")
     old, new = _distinct([swept[key] for swept in earlier if key in swept]), _distinct(typed)
@@ -117,6 +118,8 @@ def _widened(request: Request, key: str, typed: list[Any], earlier: Sequence[Swe
     # Typed values that take in all the earlier ones also give the order.
     values = (new if old.keys() <= new.keys() else old | new) | old
     listed = ",".join(map(spell, values.values()))
+    if request.is_in_grid(key):
+        return f"sweep.grid.{key}=[{listed}]"
     return f"{key}={listed}" if len(values) > 1 else f"{key}=choice({listed})"
 
 

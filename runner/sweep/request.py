@@ -21,7 +21,7 @@ from runner.errors import ConfigError, brief
 from runner.job.spec import resolve_spec
 from runner.record.finding import LATEST, OUTPUTS, named_weights
 
-_FOR_THE_WHOLE_SWEEP = ("launcher", "workers", "out", "ray", "slurm", "sweep")
+_FOR_THE_WHOLE_SWEEP = ("launcher", "workers", "out", "ray", "slurm", "sweep", "track")
 
 
 @dataclass(frozen=True)
@@ -93,9 +93,14 @@ class Request:
         texts = texts if text in texts else [*texts, text]
         return Request(texts, self.library, multirun=True, base=self._base, latest=self._latest)
 
-    def cases(self) -> list[dict[str, Any]]:
-        sweep = sweep_of(self._draft([axis[0] for axis in self._axes]))
-        return sweep.cases if sweep else []
+    def declared_sweep(self) -> Sweep | None:
+        """The `sweep` section of its first job."""
+        return sweep_of(self._draft([axis[0] for axis in self._axes]))
+
+    def is_in_grid(self, key: str) -> bool:
+        """Whether the file's grid gives the key its values, and the command line does not."""
+        sweep = self.declared_sweep() or Sweep()
+        return key in dict(_dotted(sweep.grid)) and key not in map(_key_of, self.texts)
 
     def single(self) -> JobSpec:
         return Point(self._draft([]), self.texts, None).spec()
@@ -104,7 +109,7 @@ class Request:
         """For a sweep: its first job's, with the file's `sweep` section."""
         if not self.is_sweep:
             return self.single().config
-        sweep = sweep_of(self._draft([axis[0] for axis in self._axes]))
+        sweep = self.declared_sweep()
         return next(self.points()).spec().config | {"sweep": sweep and sweep.model_dump(mode="json")}
 
     def points(self) -> Iterator[Point]:
@@ -115,7 +120,8 @@ class Request:
             sweep = sweep_of(tree) or Sweep()
             pinned = {override.key for override in (*self._fixed, *outer)}
             cases = _cases(sweep.cases, pinned)
-            grid = [self._grid_axis(key, values, tree) for key, values in _dotted(sweep.grid) if key not in pinned]
+            written = dict(_dotted(sweep.grid))  # An override comes last, so it wins however the file spells the key.
+            grid = [self._grid_axis(key, values, tree) for key, values in written.items() if key not in pinned]
             search = self._search(sweep.search, pinned)
             require_sweep_size(outer_count * len(cases) * math.prod(map(len, grid)) * (search.trials if search else 1))
             for case, cell in itertools.product(cases, itertools.product(*grid)):
