@@ -1,43 +1,36 @@
 """What reports hold, for every kind of folder."""
 
-import html
+import argparse
+import io
 import json
 import math
 import random
 import re
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from commands import QUICK, record_of, refusal
+from commands import QUICK, cli, record_of, refusal
 from PIL import Image
+from report_folders import CONV, TRAINING, report_of
 
 import runner
-from runner.errors import ShapeError
+from runner.cli import reporting
+from runner.errors import ConfigError, ShapeError
 from runner.graph.expansion import expand
 from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
 from runner.report import example as examples
 from runner.report.colours import Scale
+from runner.report.figures import Gallery
 from runner.report.forward_sums import forward_equation
 from runner.report.grids import grids
-from runner.report.groups import estimate, pareto_front
-from runner.report.maps import lines
+from runner.report.layer_views import describe_planes
+from runner.report.maps import as_drawn, lines, maps
 from runner.report.page import make_report
+from runner.report.step_figures import saved_steps
 from runner.runtime.job_cache import JobCache
-
-CONV = {"type": "conv", "filters": 2, "size": 3}
-TRAINING = {
-    "input": {"source": "digits", "limit": 64},
-    "layers": [CONV, {"type": "dense", "units": 10}],
-    "train": {"epochs": 2},
-}
-
-
-def report_of(folder):
-    """The page's text, and the names of its figures."""
-    made = make_report(Path(folder))
-    return html.unescape(re.sub(r"data:image[^\"]+", "", made.html)), {picture.file for picture in made.pictures}
 
 
 def change_record(folder, **changes):
@@ -45,15 +38,25 @@ def change_record(folder, **changes):
 
 
 def test_a_training_run():
-    result = runner.run(TRAINING, QUICK)
+    result = runner.run(TRAINING, [*QUICK, "train.batch_size=16"])
     make_report(result.dir).write(Path("elsewhere"))
     assert {path.name for path in Path("elsewhere/figures").iterdir()} == {
-        *("loss.svg", "accuracy.svg", "f1.svg", "gradient-norm.svg", "confusion-matrix.svg", "timing.svg"),
+        *(
+            "loss.svg",
+            "loss-by-step.svg",
+            "accuracy.svg",
+            "f1.svg",
+            "gradient-norm.svg",
+            "confusion-matrix.svg",
+            "timing.svg",
+        ),
         *("saliency.png", *(f"mistake-{rank}.png" for rank in range(1, 7))),
-        *("input.png", "kernels-conv1.png", "maps-conv1.png", "maps-dense1.svg"),
+        *("input.png", "step-1-conv1.svg", "kernels-conv1.png", "maps-conv1.png", "maps-dense1.svg"),
     }
     text = Path("elsewhere/report.html").read_text(encoding="utf-8")
     assert f"{result.record['metrics']['test_accuracy']:.2%}" in text
+    assert "<dt>median time, batch of 64</dt>" in text and "gave the kept weights</dt><dd>epoch 2<" in text
+    assert "kept: epoch 2" in Path("elsewhere/figures/loss.svg").read_text(encoding="utf-8")
     assert f"python -m runner rerun {result.dir.name}" in text
     *_, (_, scores) = examples.recover(result.dir, result.record, JobCache()).outputs()
     np.testing.assert_allclose(scores, result.output[0], atol=1e-5)
@@ -62,7 +65,7 @@ def test_a_training_run():
     change_record(result.dir, status="running", input=None, output=None, metrics={}, timing={"compile_ms": 1})
     text, figures = report_of(result.dir)
     assert ">interrupted<" in text
-    assert figures == {"loss.svg", "accuracy.svg", "f1.svg", "gradient-norm.svg"}
+    assert figures == {"loss.svg", "loss-by-step.svg", "accuracy.svg", "f1.svg", "gradient-norm.svg"}
 
 
 def test_a_moved_run_of_photos_in_several_sizes():
@@ -106,42 +109,58 @@ def test_values_that_are_not_finite():
     assert "maps-flatten1.svg" in figures
 
 
-def test_a_sweep_with_finished_failed_and_pending_jobs():
-    grid = {"set.dense.units": [10, 3], "train.lr": [0.001, 0.01], "seed": [0, 1]}
-    folder = runner.run(TRAINING | {"sweep": {"grid": grid}}, QUICK).dir
-    shutil.rmtree(folder / "3")
-    text, figures = report_of(folder)
-    assert {"test_accuracy-by-train.lr.svg", "pareto-median_ms.svg", "learning-curves.svg", "output-2.svg"} <= figures
-    assert all(f">{status}<" in text for status in ("unfinished", "completed", "failed", "pending"))
-    assert f"python -m runner resume {folder.name}" in text
-    assert "its 3 outputs stand for labels" in report_of(folder / "4")[0]
-    for job in "012":
-        shutil.rmtree(folder / job)
-    assert report_of(folder)[1] == set()
-
-
-def test_a_search():
-    pytest.importorskip("optuna")
-    search = {"metric": "output_mean", "trials": 3, "space": {"set.activation.slope": {"low": 0.1, "high": 0.9}}}
-    config = {"input": {"source": [[-1]]}, "layers": [{"type": "activation", "fn": "leaky_relu"}]}
-    result = runner.run(config | {"sweep": {"search": search}}, QUICK)
-    text, figures = report_of(result.dir)
-    assert {"search.svg", "output_mean-by-set.activation.slope.svg"} <= figures
-    assert f"The best is job {np.argmin([row['output_mean'] for row in result.rows])}," in text
-
-
 def test_another_folder_is_refused():
     assert "is not the folder of a run or a sweep" in refusal("report", ".")
 
 
-def test_intervals_are_over_seeds():
-    # The seeds' means are 1, 2 and 3, and Student's t for 2 degrees of freedom is 4.3027.
-    rows = [{"seed": seed, "loss": seed + offset} for seed in (1, 2, 3) for offset in (-10, 10)]
-    assert estimate(rows, "loss") == pytest.approx((2, 4.3027 / math.sqrt(3)), rel=1e-4)
+def test_the_output_is_a_folder_or_a_page_and_old_figures_go():
+    folder = runner.run("textbook", QUICK).dir
+    cli("report", folder, "-o", "to/mine.html")
+    assert [path.as_posix() for path in Path("to").rglob("*")] == ["to/mine.html"]
+    Path("notes.txt").write_text("mine")
+    for below in ("", "/deeper", "/page.html"):
+        with pytest.raises(ConfigError, match=r"notes\.txt is a file; give a folder"):
+            reporting.report(argparse.ArgumentParser(), [str(folder), "-o", f"notes.txt{below}"])
+    Path("to/figures").mkdir()
+    Path("to/figures/own.png").touch()
+    make_report(folder).write(Path("to"))
+    assert Path("to/figures/step-1-conv1.svg").exists()
+    (other := make_report(runner.run("pooling", QUICK).dir)).write(Path("to"))
+    assert {path.name for path in Path("to/figures").iterdir()} == {"own.png", *(one.file for one in other.pictures)}
 
 
-def test_the_pareto_front():
-    assert pareto_front([(3, 0.9), (1, 0.5), (2, 0.4), (1, 0.6), (4, 0.9), (5, 0.95)]) == [3, 0, 5]
+def test_the_scale_of_a_large_map_is_that_of_its_values_and_edges_survive_shrinking():
+    stripes = np.zeros((1400, 1400, 1))
+    stripes[:, 0::6], stripes[:, 1::6] = 1.88, -1.88
+    picture, bar = maps(stripes).axes
+    assert bar.get_ylim() == (-1.88, 1.88)
+    assert picture.images[0].get_array()[..., :3].sum(-1).min() < 1  # The dark end of the scale.
+    assert "values from -1.88 to 1.88" in describe_planes(stripes)
+
+
+def test_colour_channels_are_a_photo_until_a_learned_layer_mixes_them():
+    Image.new("RGB", (24, 24), (200, 60, 20)).save("photo.png")
+    layers = [{"type": "conv", "kernel": "sharpen"}, {"type": "conv", "kernel": [[-1]]}, CONV | {"filters": 3}]
+    made = make_report(runner.run({"input": {"source": "photo.png"}, "layers": layers}, ["timing.repeats=0"]).dir)
+    pictures = {picture.file: picture for picture in made.pictures}
+    for name in ("input.png", "maps-conv1.png"):
+        image = Image.open(io.BytesIO(pictures[name].content)).convert("RGB")
+        assert image.getpixel((image.width // 2, image.height // 2)) == pytest.approx((200, 60, 20), abs=1)
+    assert pictures["maps-conv2.png"].caption.endswith("in colour. Black is -0.784 and white is 0.784")
+    assert "colour" not in pictures["maps-conv3.png"].caption
+
+
+def test_a_long_row_or_column_is_a_line():
+    shapes = {(1, 40, 2): (40, 2), (40, 1, 1): (40, 1), (1, 5, 1): (1, 5, 1), (1, 1, 64): (64,), (9, 40, 1): (9, 40, 1)}
+    assert {shape: as_drawn(np.zeros(shape)).shape for shape in shapes} == shapes
+
+
+def test_a_saved_step_ends_its_long_sum_with_the_result():
+    (node,) = infer_shapes(expand([{"type": "conv", "kernel": np.ones((9, 9)).tolist()}]).links, (9, 9, 1))
+    equation = forward_equation(node, np.full((9, 9, 1), -1.25), np.full((1, 1, 1), -101.25), {})
+    ((_, picture),) = saved_steps(Gallery(), "step", [equation])
+    texts = [text for text in ElementTree.fromstring(picture.content).itertext() if text.strip()]
+    assert texts.count("-1.25") == 81 and texts[-1].endswith("… = -101.2")
 
 
 def test_colour_scales_are_centred_on_zero_and_ignore_nan():
@@ -198,16 +217,13 @@ def test_a_signal_is_drawn_as_lines_and_worked_step_by_step():
 
 
 def test_a_graph_on_a_volume_is_drawn_as_slices():
-    config = {"stack": "unet", "input": {"source": "random", "shape": [16, 8, 8], "layout": "dhw"}}
-    text, figures = report_of(runner.run(config, [*QUICK, "vars.width=2"]).dir)
-    assert {"kernels-up1.up.png", "maps-up1.concat1.png"} <= figures
+    layers = [
+        {"type": "conv_transpose", "name": "up", "filters": 2, "size": 2, "stride": 2},
+        {"type": "activation", "fn": "relu"},
+        {"type": "concat", "from": ["activation1", "up"]},
+    ]
+    config = {"layers": layers, "input": {"source": "random", "shape": [8, 4, 4], "layout": "dhw"}}
+    text, figures = report_of(runner.run(config, ["timing.repeats=0"]).dir)
+    assert {"graph.svg", "kernels-up.png", "maps-concat1.png"} <= figures
     assert "16x8x8x4, the first 2 channels, slices 1, 3, 5, 7, 9, 11, 13, 15 from left to right" in text
-    assert "concat, from up1.up, down1.activation2" in text
-
-
-@pytest.mark.parametrize(("layout", "shape"), [("w", [40]), ("dhw", [6, 8, 8])])
-def test_a_sweep_of_signals_or_volumes(layout, shape):
-    config = {"input": {"source": "random", "shape": shape, "layout": layout}, "layers": [CONV]}
-    text, figures = report_of(runner.run(config | {"sweep": {"grid": {"set.conv.size": [1, 3]}}}, QUICK).dir)
-    assert {"output-0.png", "output-1.png"} <= figures
-    assert ("4x6x6x2, the first channel, slices 0, 2, 3 from" in text) == (layout == "dhw")
+    assert "concat, from activation1, up" in text

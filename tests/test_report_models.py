@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from commands import cli, refusal, rows_of
 from PIL import Image
-from test_report import CONV, TRAINING, random_layer, report_of
+from report_folders import CONV, TRAINING, report_of
+from test_report import random_layer
 
 import runner
 from runner.config.compute import Compute
@@ -141,10 +142,11 @@ def test_every_objective_has_its_metrics_and_its_pictures(objective):
     np.savez("data.npz", x=RNG.random((30, *(4,) * (len(layout) - 2), 1)), y=targets())
     layers = [last | ({"mode": "same"} if last["type"] == "conv" else {})]
     config = {"input": {"source": "data.npz", "layout": layout}, "layers": layers, "train": {"epochs": 2}}
+    config["train"] |= {"validation": 0} if objective == "numbers" else {}
     text, figures = report_of(runner.run(config, UNTIMED).dir)
     assert f"<dt>test {metric}</dt>" in text
     assert {figure, "loss.svg", f"{metric.replace('mean I', 'mi').lower()}.svg"} <= figures
-    assert re.search(r"train \d+ \(.*test \d+ \(", text)
+    assert re.search(r"train \d+ \(.*test \d+ \(", text) and "<h2>Training</h2>" in text
 
 
 def test_the_best_of_a_sweep_is_the_lowest_error():
@@ -154,7 +156,7 @@ def test_the_best_of_a_sweep_is_the_lowest_error():
     result = runner.run(config | {"sweep": {"grid": {"train.lr": [1e-4, 0.1, 1e-3]}}}, UNTIMED)
     errors = [row["test_rmse"] for row in result.rows]
     text, figures = report_of(result.dir)
-    assert f"best test RMSE\ntrain.lr=0.1</dt><dd>{min(errors):.4g}<" in text
+    assert f"train.lr=0.1 has the lowest test RMSE: {min(errors):.4g}." in text
     assert {"test_rmse-by-train.lr.svg", "pareto-train_s.svg", "learning-curves.svg"} <= figures
     assert "accuracy" not in text
 

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_hex
 
+Levels = Sequence[np.ndarray]  # Black and white, as one value or one for each channel.
 LARGEST = 1e300  # matplotlib overflows on a range much wider than this.
 _NOT_A_NUMBER = "#00c853"  # In none of the colour maps.
 _CLIPPED_FROM = 10_000  # Among this many values, a few outliers would wash out all the others.
@@ -31,7 +32,20 @@ class Scale:
         largest = reach = max(-low, high) or 1.0
         if values.size >= _CLIPPED_FROM:
             reach = float(np.quantile(np.abs(values), 0.995)) or largest
-        return cls(-reach, reach, "RdBu_r", reach < largest) if low < 0 else cls(0, reach, "magma", reach < largest)
+        return cls._reaching(reach, low < 0, reach < largest)
+
+    @classmethod
+    def covering(cls, scales: Sequence["Scale"]) -> "Scale":
+        reach, is_clipped = max(scale.high for scale in scales), any(scale.is_clipped for scale in scales)
+        return cls._reaching(reach, any(scale.low < 0 for scale in scales), is_clipped)
+
+    @classmethod
+    def _reaching(cls, reach: float, is_signed: bool, is_clipped: bool) -> "Scale":
+        return cls(-reach, reach, "RdBu_r", is_clipped) if is_signed else cls(0, reach, "magma", is_clipped)
+
+    @property
+    def levels(self) -> Levels:
+        return np.array([self.low]), np.array([self.high])
 
     @property
     def mappable(self) -> ScalarMappable:
@@ -42,6 +56,11 @@ class Scale:
     def arrows(self) -> str:
         """The ends of the colour bar past which there are values."""
         return ("both" if self.low < 0 else "max") if self.is_clipped else "neither"
+
+
+def levels_of(arrays: Sequence[np.ndarray]) -> Levels:
+    """For pictures that came with no agreed scale."""
+    return Scale.of(arrays, grey=True).levels
 
 
 def ink_on(colour: Any) -> str:

@@ -2,8 +2,10 @@
 
 import base64
 import io
+import re
+import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,18 +19,23 @@ from matplotlib.rcsetup import cycler
 from PIL import Image
 
 from runner.record.folder import file_name
-from runner.report.text import label
+from runner.report.rendering import render
+from runner.report.text import bounds, is_share, label
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#999933")
 MUTED = "#9aa4b2"
 MOST_VECTOR_DOTS = 200  # More are drawn as a picture within the SVG.
+# No figure is wider, in inches, and no text in one so wide is smaller, in points: on a phone, that makes 10 pixels.
+WIDTH, FONT = 4.2, 9
+DIGIT = 0.64 / 72  # Its width in inches, for each point of the font's size.
 _INK = "#364152"
 _STYLE = {
     "text.parse_math": False,  # A $ in a name is a dollar sign.
     "svg.fonttype": "none",
     "svg.hashsalt": "convrunner",  # The same run gives the same bytes.
-    "font.size": 9,
+    "font.size": FONT,
+    "axes.titlesize": FONT,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
@@ -38,12 +45,14 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "grid.color": "#e8ebf0",
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 1.5,
     "lines.markersize": 4.5,
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], _INK),
     **dict.fromkeys(["xtick.color", "ytick.color"], MUTED),
 }
-_CSS_PIXELS_PER_INCH = 96
+_PAGE_PIXELS_PER_INCH = 120
+_SLIDE, _LEAST_DPI = (1280, 720), 200
 _HEAVY_BYTES = 400_000  # A larger image is cut to 256 colours, as many as a colour map has, and a third of the size.
 
 
@@ -68,18 +77,36 @@ class Gallery:
         self.pictures: dict[str, Picture] = {}
 
     def add(self, figure: Figure, name: str, caption: str, kind: str = "svg") -> Picture:
-        content = io.BytesIO()
-        figure.savefig(content, format=kind, dpi=160, metadata={"Date": None} if kind == "svg" else None)
+        content, (width, height) = io.BytesIO(), figure.get_size_inches()
+        dpi = max(_slide_scale(width, height), _LEAST_DPI)
+        figure.savefig(content, format=kind, dpi=dpi, metadata={"Date": None} if kind == "svg" else None)
         if kind == "png" and content.tell() > _HEAVY_BYTES:
             image, content = Image.open(content).convert("RGB"), io.BytesIO()
             image.quantize().save(content, "png")
+        size = width * _PAGE_PIXELS_PER_INCH, height * _PAGE_PIXELS_PER_INCH
+        return self._keep(content.getvalue(), size, name, kind, caption)
+
+    def add_drawing(
+        self, template: str, content: Mapping[str, Any], size: tuple[float, float], name: str, caption: str
+    ) -> Picture:
+        """An SVG template, whose units are the page's pixels."""
+        svg = render(template, {**content, "width": size[0], "height": size[1]})
+        return self._keep(svg.encode(), size, name, "svg", caption)
+
+    def _keep(self, content: bytes, size: tuple[float, float], name: str, kind: str, caption: str) -> Picture:
+        if kind == "svg":  # Alone, it opens at the size of a slide.
+            sides = tuple(side * max(_slide_scale(*size), 1) for side in size)
+            content = re.sub(rb'width="[^"]+" height="[^"]+"', b'width="%.0f" height="%.0f"' % sides, content, count=1)
         stem = file_name(name).lower()
         if f"{stem}.{kind}" in self.pictures:
             stem += f"-{len(self.pictures)}"
-        width, height = (round(inches * _CSS_PIXELS_PER_INCH) for inches in figure.get_size_inches())
-        picture = Picture(f"{stem}.{kind}", content.getvalue(), caption, width, height)
+        picture = Picture(f"{stem}.{kind}", content, caption, round(size[0]), round(size[1]))
         self.pictures[picture.file] = picture
         return picture
+
+
+def _slide_scale(width: float, height: float) -> float:
+    return min(_SLIDE[0] / width, _SLIDE[1] / height)
 
 
 @contextmanager
@@ -90,21 +117,21 @@ def report_style() -> Iterator[None]:
         yield
 
 
-def chart(x: str, y: str, size: tuple[float, float] = (5.4, 3.1)) -> tuple[Figure, Axes]:
-    figure = Figure(size, layout="constrained")
-    axes = figure.add_subplot(xlabel=label(x), ylabel=label(y))
+def chart(x: str, y: str, height: float = 2.6, width: float = WIDTH) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.add_subplot(xlabel=label(x), ylabel=textwrap.fill(label(y, 60), 28))
     axes.grid(axis="y")
     return figure, axes
 
 
 def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], title: str | None = None) -> None:
     """Below the chart, which grows to make room."""
-    texts = [label(name, 64) for name in names]
-    columns = max(min(76 // (max(map(len, texts)) + 5), 5), 1)
+    texts = [label(name, 48) for name in names]
+    columns = max(min(56 // (max(map(len, texts)) + 5), 5), 1)
     rows = -(-len(texts) // columns) + bool(title)
-    figure.set_figheight(figure.get_figheight() + 0.19 * rows)
-    heading = title and label(title, 64)
-    figure.legend(handles, texts, loc="outside lower center", ncols=columns, title=heading, title_fontsize=8)
+    figure.set_figheight(figure.get_figheight() + 0.2 * rows)
+    heading = title and label(title, 48)
+    figure.legend(handles, texts, loc="outside lower center", ncols=columns, title=heading)
 
 
 def log_if_wide(axes: Axes, axis: str, values: Sequence[float]) -> None:
@@ -118,14 +145,32 @@ def log_if_wide(axes: Axes, axis: str, values: Sequence[float]) -> None:
 
 
 def whole_ticks(axes: Axes) -> None:
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(7, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
 def named_ticks(axes: Axes, names: Sequence[str]) -> None:
     """One tick for each name, slanted if they would collide, and thinned if there are many."""
-    step = -(-len(names) // 24)
+    step, figure = -(-len(names) // 20), axes.figure
+    assert isinstance(figure, Figure)
     texts = [label(name, 24) for name in names[::step]]
-    is_crowded = len(texts) * (max(map(len, texts)) + 1) > 11 * axes.figure.bbox.width / axes.figure.dpi
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    longest, slant = max(map(len, texts)), dict[str, Any]()
+    if len(texts) * (longest + 1) > 12 * figure.get_figwidth():
+        slant = {"rotation": 40 if len(texts) < 12 else 60, "ha": "right", "rotation_mode": "anchor"}
+        figure.set_figheight(figure.get_figheight() + 0.045 * longest)
     axes.set_xticks(range(0, len(names), step), texts, **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)
+
+
+def fit_axis(axes: Axes, axis: str, key: str, values: Sequence[float], *, from_zero: bool = False) -> None:
+    """For a column of the results: logarithmic if it is wide, and never past the values that it can take."""
+    log_if_wide(axes, axis, values)
+    least, most = bounds(key)
+    scale = axes.xaxis if axis == "x" else axes.yaxis
+    low, high = (axes.get_xlim if axis == "x" else axes.get_ylim)()
+    if scale.get_scale() == "linear":
+        low, high = 0 if from_zero else max(low, least), min(high, most)
+        room = 0.02 * (high - low)  # For a marker on the very end.
+        axes.set(**{f"{axis}lim": (low - room, high + room)})
+        scale.set_major_locator(ticker.MaxNLocator(5 if axis == "x" else 6, steps=[1, 2, 5, 10]))
+    if is_share(key):
+        scale.set_major_formatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")

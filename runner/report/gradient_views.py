@@ -8,10 +8,12 @@ import numpy as np
 from runner.graph.wiring import INPUT
 from runner.job.gradients import GRADIENTS, file_stems
 from runner.report.backpropagation import backpropagation
+from runner.report.colour_layers import colour_levels
 from runner.report.equations import Equation
 from runner.report.example import Example
 from runner.report.figures import Gallery
-from runner.report.layer_views import Card, output_picture
+from runner.report.layer_views import Card, colour_picture, output_picture
+from runner.report.maps import as_drawn
 
 _MOST_MAPS = 12
 
@@ -31,12 +33,13 @@ def gradient_views(gallery: Gallery, folder: Path, example: Example) -> Gradient
     if len(stems) > _MOST_MAPS:
         views.notes.append(f"These are {_MOST_MAPS} of the {len(stems):,} saved gradients, evenly spread by depth.")
         stems = [stems[index] for index in np.linspace(0, len(stems) - 1, _MOST_MAPS).round().astype(int)]
-    missing = []
+    missing, colours = [], colour_levels(example)
     for name, stem in reversed(stems):
         if (values := _saved(folder / GRADIENTS, stem, example)) is None:
             missing.append(stem)
         else:
-            picture = output_picture(gallery, f"gradient-of-{stem}", values)
+            draw = colour_picture if name in colours and as_drawn(values).ndim == 3 else output_picture
+            picture = draw(gallery, f"gradient-of-{stem}", values)
             views.cards.append(Card("input" if name == INPUT else name, f"{GRADIENTS}/{stem}", [picture]))
     views.notes += [f"Missing or damaged in {GRADIENTS}/: {', '.join(missing)}."] * bool(missing)
     return views

@@ -10,26 +10,35 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from runner.report.colours import LARGEST, Scale, ink_on
-from runner.report.figures import COLOURS, MUTED, chart, named_ticks, whole_ticks
+from runner.report.colours import LARGEST, Levels, Scale, ink_on
+from runner.report.figures import COLOURS, DIGIT, FONT, MUTED, WIDTH, chart, named_ticks, whole_ticks
 
 MOST_PLANES, MOST_LINES = 16, len(COLOURS)
 _PER_ROW = 8
 _MOST_PIXELS = 640  # Along a side: more than a tile shows.
 _MOST_NUMBERED = 9  # Cells along a side.
-_DETAILED = 64  # Planes with more pixels along a side get the page's whole width.
+_DETAILED = 32  # Planes with more pixels along a side stand in a square, which makes them larger.
 _MOST_BARS, _MOST_DOTS, _MOST_STRETCHES = 64, 40, 512
 # In inches.
-_ROW, _WIDE_ROW, _LARGEST_TILE, _LARGEST_CELL = 4.6, 10.4, 2.5, 0.34
-_GAP, _MARGIN, _BAR = 0.07, 0.08, 0.72
+_LARGEST_TILE, _LARGEST_CELL = 2.5, 0.4
+_GAP, _MARGIN, _BAR = 0.05, 0.08, 0.8
 
 
-def planes_of(values: np.ndarray, most: int = MOST_PLANES) -> list[np.ndarray]:
+def as_drawn(values: np.ndarray) -> np.ndarray:
+    """An image of one long row or column is a signal, and one of a single cell with many channels is flat."""
+    long_sides = [side for side in values.shape[:-1] if side > 1]
+    if len(long_sides) == 1 and long_sides[0] > _MOST_NUMBERED:
+        return values.reshape(-1, values.shape[-1])
+    return values.reshape(-1) if not long_sides and values.size > 4 else values
+
+
+def planes_of(values: np.ndarray, most: int = MOST_PLANES, *, blend: bool = False) -> list[np.ndarray]:
     """The first channels of an image, or slices of a volume's first channels, shrunk to a size that can be shown."""
+    shrunk = _blended if blend else _strongest
     if values.ndim == 3:
-        return [_shrunk(values[:, :, channel]) for channel in range(min(values.shape[2], most))]
+        return [shrunk(values[:, :, channel]) for channel in range(min(values.shape[2], most))]
     channels, depths = shown_slices(values.shape, most)
-    return [_shrunk(values[depth, :, :, channel]) for channel in range(channels) for depth in depths]
+    return [shrunk(values[depth, :, :, channel]) for channel in range(channels) for depth in depths]
 
 
 def shown_slices(shape: Sequence[int], most: int) -> tuple[int, list[int]]:
@@ -38,40 +47,48 @@ def shown_slices(shape: Sequence[int], most: int) -> tuple[int, list[int]]:
     return min(shape[3], most // count), [(2 * index + 1) * shape[0] // (2 * count) for index in range(count)]
 
 
-def _shrunk(plane: np.ndarray) -> np.ndarray:
+def _blended(plane: np.ndarray) -> np.ndarray:
     if (factor := math.ceil(max(plane.shape) / _MOST_PIXELS)) == 1:
         return plane
     return np.asarray(Image.fromarray(plane.astype(np.float32)).reduce(factor))
 
 
+def _strongest(plane: np.ndarray) -> np.ndarray:
+    """Of each block, the value farthest from zero. A mean would cancel the two sides of an edge."""
+    factor = math.ceil(max(plane.shape) / _MOST_PIXELS)
+    rows, columns = (np.arange(0, side, factor) for side in plane.shape)
+    low, high = (end.reduceat(end.reduceat(plane, rows), columns, 1) for end in (np.minimum, np.maximum))
+    return np.where(-low > high, low, high)
+
+
 def mosaic(
-    planes: Sequence[np.ndarray], scale: Scale | None = None, largest: float = _LARGEST_TILE, per_row: int = _PER_ROW
+    planes: Sequence[np.ndarray], scale: Scale | None = None, largest: float = _LARGEST_TILE, per_row: int | None = None
 ) -> Figure:
-    """Planes of one size in rows, on one scale. Planes with three channels in [0, 1] are colour pictures."""
-    columns = min(len(planes), per_row)
+    """Planes of one size in rows, on one scale. Without a scale they are colour pictures, with channels in [0, 1]."""
+    cells, bar_width = max(planes[0].shape[:2]), _BAR if scale else 0.02
+    columns = min(len(planes), per_row or (math.ceil(len(planes) ** 0.5) if cells > _DETAILED else _PER_ROW))
     rows = math.ceil(len(planes) / columns)
-    row = _WIDE_ROW if max(planes[0].shape[:2]) > _DETAILED else _ROW
-    side = min((row + _GAP) / columns - _GAP, largest, max(_LARGEST_CELL * max(planes[0].shape[:2]), 0.7))
-    width, height = (max(side * size / max(planes[0].shape[:2]), 0.2) for size in planes[0].shape[1::-1])
+    side = min((WIDTH - bar_width + _GAP) / columns - _GAP, largest, max(_LARGEST_CELL * cells, 0.7))
+    width, height = (max(side * size / cells, 0.2) for size in planes[0].shape[1::-1])
     inner = columns * (width + _GAP) - _GAP, rows * (height + _GAP) - _GAP
-    is_colour = planes[0].ndim == 3
-    figure = Figure((inner[0] + (0.02 if is_colour else _BAR), max(inner[1], 0.7) + 2 * _MARGIN))
+    figure = Figure((inner[0] + bar_width, max(inner[1], 0.7) + 2 * _MARGIN))
     axes = _placed(figure, 0.01, *inner)
     axes.set_axis_off()
-    mappable = None if is_colour else (scale := scale or Scale.of(planes)).mappable
+    mappable = scale.mappable if scale else None
+    font = _font_for_numbers(planes, width, figure) if scale and cells <= _MOST_NUMBERED else None
     for index, plane in enumerate(planes):
         left, top = index % columns * (width + _GAP), index // columns * (height + _GAP)
         pixels = mappable.to_rgba(plane) if mappable else plane
         axes.imshow(pixels, extent=(left, left + width, top + height, top), aspect="auto")
         axes.add_patch(Rectangle((left, top), width, height, fill=False, color=MUTED, linewidth=0.5, clip_on=False))
-        if mappable and max(plane.shape) <= _MOST_NUMBERED and side / max(plane.shape) >= 0.3:
-            _write_numbers(axes, plane, pixels, (left, top, width, height))
+        if font:
+            _write_numbers(axes, plane, pixels, (left, top, width, height), font)
     axes.set(xlim=(0, inner[0]), ylim=(inner[1], 0))
     if mappable and scale:
         place = _placed(figure, inner[0] + 0.1, 0.09, max(inner[1], 0.7))
-        ticks = MaxNLocator(6 if inner[1] > 1.5 else 4, steps=[1, 2, 5, 10])
+        ticks = MaxNLocator(6 if inner[1] > 1.5 else 3, steps=[1, 2, 5, 10])
         bar = figure.colorbar(mappable, place, extend=scale.arrows, ticks=ticks, format="{x:.3g}")
-        bar.ax.tick_params(labelsize=7.5, length=2)
+        bar.ax.tick_params(length=2)
         bar.ax.spines[:].set_visible(False)
     return figure
 
@@ -81,25 +98,32 @@ def _placed(figure: Figure, left: float, width: float, height: float) -> Axes:
     return figure.add_axes((left / across, (1 - height / down) / 2, width / across, height / down))
 
 
-def _write_numbers(axes: Axes, plane: np.ndarray, pixels: np.ndarray, box: tuple[float, ...]) -> None:
+def _number(value: float) -> str:
+    return f"{value + 0:.3g}" if abs(value) >= 1 else f"{round(value, 3) + 0:.2g}"
+
+
+def _font_for_numbers(planes: Sequence[np.ndarray], width: float, figure: Figure) -> float | None:
+    """None if they would be too small to read. A narrow figure is not shrunk on a phone, so it may have less."""
+    longest = max(len(_number(value).replace(".", "")) + 0.5 for plane in planes for value in plane.flat)
+    font = min(FONT, width / planes[0].shape[1] / (DIGIT * longest))
+    return font if font >= FONT * max(figure.get_figwidth() / WIDTH, 0.7) else None
+
+
+def _write_numbers(axes: Axes, plane: np.ndarray, pixels: np.ndarray, box: tuple[float, ...], font: float) -> None:
     left, top, width, height = box
     for (row, column), value in np.ndenumerate(plane):
         x, y = left + (column + 0.5) * width / plane.shape[1], top + (row + 0.5) * height / plane.shape[0]
-        text = f"{value + 0:.3g}" if abs(value) >= 1 else f"{round(value, 3) + 0:.2g}"
-        size = min(7, 108 * width / plane.shape[1] / len(text))  # A digit is about 0.6 of the font's size wide.
-        axes.text(x, y, text, ha="center", va="center", fontsize=size, color=ink_on(pixels[row, column]))
+        axes.text(x, y, _number(value), ha="center", va="center", fontsize=font, color=ink_on(pixels[row, column]))
 
 
-def maps(
-    values: np.ndarray, scale: Scale | None = None, largest: float = _LARGEST_TILE, most: int = MOST_PLANES
-) -> Figure:
-    """An image's channels side by side, or a row of slices for each channel of a volume."""
-    per_row = _PER_ROW if values.ndim == 3 else len(shown_slices(values.shape, most)[1])
-    return mosaic(planes_of(values, most), scale, largest, per_row)
+def maps(values: np.ndarray, *, grey: bool = False, largest: float = _LARGEST_TILE) -> Figure:
+    """An image's channels side by side, or a row of slices for each channel of a volume. The scale is that of all."""
+    per_row = None if values.ndim == 3 else len(shown_slices(values.shape, MOST_PLANES)[1])
+    return mosaic(planes_of(values, blend=grey), Scale.of([values], grey=grey), largest, per_row)
 
 
-def lines(values: np.ndarray, size: tuple[float, float] = (4.6, 1.6)) -> Figure:
-    figure, axes = chart("", "", size)
+def lines(values: np.ndarray, width: float = WIDTH) -> Figure:
+    figure, axes = chart("", "", 1.4, width)
     draw_lines(axes, values)
     return figure
 
@@ -113,25 +137,21 @@ def draw_lines(axes: Axes, values: np.ndarray) -> None:
         extremes = np.stack([np.fmin.reduceat(heights, starts), np.fmax.reduceat(heights, starts)], 1)
         heights, places = extremes.reshape(-1, heights.shape[1]), starts.repeat(2)
     axes.plot(places, heights, linewidth=1, marker="o" if len(values) <= _MOST_DOTS else "", markersize=3)
-    axes.tick_params(labelsize=7.5)
     whole_ticks(axes)
 
 
-def picture(values: np.ndarray) -> Figure:
-    """An input as a viewer would show it: in colour, stretched to [0, 1] if it was normalised, or in grey."""
+def photo(values: np.ndarray, levels: Levels) -> np.ndarray:
+    """In colour if it has three channels, else its first channel in grey. A signal stays as it is."""
     if values.ndim == 2:
-        return lines(values)
-    planes = planes_of(values)
-    scale = Scale.of(planes, grey=True)
-    if values.shape[2:] != (3,):
-        return maps(values, scale)
-    colours = (np.stack(planes, -1) - scale.low) / (max(scale.high, 1) - scale.low)
-    return mosaic([np.nan_to_num(colours).clip(0, 1)])
+        return values
+    shares = (values - levels[0]) / (levels[1] - levels[0])
+    planes = planes_of(shares, 3, blend=True) if shares.shape[-1] == 3 else planes_of(shares, 1, blend=True) * 3
+    return np.nan_to_num(np.stack(planes, -1)).clip(0, 1)
 
 
 def bars(values: np.ndarray, names: Sequence[str] = ()) -> Figure:
     """A flat output. `names` are those of its units, if it has as many."""
-    figure, axes = chart("", "", (3.3, 1.45))
+    figure, axes = chart("", "", 1.3, 2.7)
     heights = np.where(np.isfinite(values), values, 0).astype(float).clip(-LARGEST, LARGEST)
     if len(values) > _MOST_BARS:
         runs = np.array_split(heights, min(len(values), _MOST_STRETCHES))
@@ -140,8 +160,7 @@ def bars(values: np.ndarray, names: Sequence[str] = ()) -> Figure:
     else:
         axes.bar(range(len(values)), heights)
     axes.axhline(0, color=MUTED, linewidth=0.6)
-    axes.tick_params(labelsize=7.5)
-    if len(names) == len(values) <= 12:
+    if len(names) == len(values) <= 10:
         named_ticks(axes, names)
     else:
         whole_ticks(axes)

@@ -1,26 +1,21 @@
 """A run's or a sweep's folder as one HTML page that needs no other file and no network."""
 
-import base64
-import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
-
 from runner.atomic import write_atomic
-from runner.errors import ConfigError, dims
+from runner.errors import ConfigError
 from runner.record.record import RESULT
 from runner.record.sweep_folder import is_sweep
-from runner.record.wording import is_number, shown
 from runner.report.figures import Gallery, Picture, report_style
-from runner.report.grids import grids
+from runner.report.rendering import render
 from runner.report.run_page import run_page
 from runner.report.sweep_page import sweep_page
-from runner.report.text import measured, short_key, title
 
 PAGE = "report.html"
 FIGURES = "figures"
-_TEMPLATES = Path(__file__).with_name("templates")
+_NAMED_FIGURE = re.compile(rf'title="{FIGURES}/([\w.+-]+\.(?:png|svg))"')
 
 
 @dataclass(frozen=True)
@@ -29,10 +24,19 @@ class Report:
     pictures: list[Picture]
 
     def write(self, folder: Path) -> None:
-        (folder / FIGURES).mkdir(parents=True, exist_ok=True)
+        """The page and its figures. Those of the page that it replaces are removed, and no other file."""
+        page, figures = folder / PAGE, folder / FIGURES
+        earlier = _NAMED_FIGURE.findall(page.read_text("utf-8", "replace")) if page.is_file() else []
+        figures.mkdir(parents=True, exist_ok=True)
+        for name in earlier:
+            (figures / name).unlink(missing_ok=True)
         for picture in self.pictures:
-            write_atomic(folder / FIGURES / picture.file, picture.content)
-        write_atomic(folder / PAGE, self.html)
+            write_atomic(figures / picture.file, picture.content)
+        self.write_page(page)
+
+    def write_page(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, self.html)
 
 
 def make_report(folder: Path, example: str = "0") -> Report:
@@ -44,24 +48,4 @@ def make_report(folder: Path, example: str = "0") -> Report:
     gallery = Gallery()
     with report_style():
         content = describe(folder, gallery, example)
-    html = _templates().get_template(template).render(content, folder=folder.name)
-    return Report(html, list(gallery.pictures.values()))
-
-
-def _templates() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(_TEMPLATES)
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
-    # The page's security policy lets this one script run, and nothing load.
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    templates.globals |= {"script": script, "script_hash": script_hash}
-    templates.filters |= {
-        "shown": shown,
-        "measured": measured,
-        "dims": dims,
-        "grids": grids,
-        "short_key": short_key,
-        "title_of": title,
-    }
-    templates.tests["numeric"] = is_number
-    return templates
+    return Report(render(template, content | {"folder": folder.name}), list(gallery.pictures.values()))

@@ -1,6 +1,6 @@
 """Pictures side by side under their titles: an input with its output and target, or with what a model looked at."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib import colormaps
@@ -8,12 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from runner.data.targets import IGNORE
-from runner.report.colours import Scale
-from runner.report.figures import MUTED, legend
+from runner.report.figures import MUTED, WIDTH, legend
 from runner.report.maps import draw_lines, planes_of
 from runner.report.text import label
 
-Levels = Sequence[np.ndarray]  # Black and white, as one value or one for each channel.
 _MOST_NAMED = 12
 _CLASS_COLOURS = np.array(
     [(0.1, 0.1, 0.12), *colormaps["tab10"](range(10))[:, :3], *colormaps["Set3"](range(12))[:, :3]]
@@ -24,20 +22,6 @@ _IGNORED_COLOUR = (1.0, 1.0, 1.0)
 def cut(values: np.ndarray, depth: float = 0.5) -> np.ndarray:
     """A volume's slice, at a share of its depth. Signals and images stay whole."""
     return values[int(depth * len(values))] if values.ndim == 4 else values
-
-
-def levels_of(arrays: Sequence[np.ndarray]) -> Levels:
-    scale = Scale.of(arrays, grey=True)
-    return np.array([scale.low]), np.array([scale.high])
-
-
-def photo(values: np.ndarray, levels: Levels) -> np.ndarray:
-    """In colour if it has three channels, else its first channel in grey. A signal stays as it is."""
-    if values.ndim == 2:
-        return values
-    shares = (values - levels[0]) / (levels[1] - levels[0])
-    planes = planes_of(shares, 3) if shares.shape[-1] == 3 else planes_of(shares, 1) * 3
-    return np.nan_to_num(np.stack(planes, -1)).clip(0, 1)
 
 
 def heat(values: np.ndarray, peak: float, under: np.ndarray | None = None) -> np.ndarray:
@@ -57,15 +41,17 @@ def painted(mask: np.ndarray) -> np.ndarray:
     return np.where(numbers == IGNORE, _IGNORED_COLOUR, _CLASS_COLOURS[numbers[..., 0] % len(_CLASS_COLOURS)])
 
 
-def panels(pictures: Mapping[str, np.ndarray], side: float, classes: Mapping[int, str] | None = None) -> Figure:
-    """Each is RGB, or a signal. `side` is in inches, and `classes` names the numbers that were `painted`."""
+def panels(pictures: Mapping[str, np.ndarray], classes: Mapping[int, str] | None = None) -> Figure:
+    """Each is RGB, or a signal. Four make two rows. `classes` names the numbers that were `painted`."""
     first = next(iter(pictures.values()))
     is_signal = first.ndim == 2
-    height = 0.62 * side if is_signal else side * float(np.clip(first.shape[0] / first.shape[1], 0.3, 1.3))
-    figure = Figure((side * len(pictures), height + 0.24), layout="constrained")
+    columns = 1 if is_signal else 2 if len(pictures) == 4 else len(pictures)
+    rows, side = -(-len(pictures) // columns), WIDTH / columns
+    height = 0.8 if is_signal else side * float(np.clip(first.shape[0] / first.shape[1], 0.3, 1.3)) - 0.08
+    figure = Figure((WIDTH, rows * (height + 0.26)), layout="constrained")
     for index, (title, values) in enumerate(pictures.items(), start=1):
-        axes = figure.add_subplot(1, len(pictures), index)
-        axes.set_title(label(title, int(13 * side)), fontsize=8.5, pad=4)
+        axes = figure.add_subplot(rows, columns, index)
+        axes.set_title(label(title, int(13 * side)), pad=4)
         if values.ndim == 2:
             draw_lines(axes, values)
         else:

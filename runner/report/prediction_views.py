@@ -9,15 +9,16 @@ from runner.data.targets import IGNORE
 from runner.phrases import some
 from runner.record.wording import shown
 from runner.report.attributions import Attributions
+from runner.report.colours import levels_of
 from runner.report.evaluation import Evaluation
 from runner.report.example import Example, example_name
 from runner.report.figures import Gallery, Picture
 from runner.report.layer_views import Card
-from runner.report.panels import cut, heat, levels_of, painted, panels, photo
+from runner.report.maps import photo
+from runner.report.panels import cut, heat, painted, panels
 from runner.report.run_charts import predicted_against_true
 
 _MOST_MISTAKES, _MOST_COLUMNS, _MOST_LABELS = 6, 6, 3
-_LARGE, _SMALL = 2.6, 1.72  # A panel's side in inches: four fill the page, or two rows of three.
 
 
 @dataclass(frozen=True)
@@ -56,16 +57,12 @@ def _numbers(gallery: Gallery, evaluation: Evaluation, among: str) -> Iterator[G
 
 def _side_by_side(gallery: Gallery, example: Example, evaluation: Evaluation, among: str) -> Group:
     ranked, chosen = evaluation.by_loss, {example.index: ""}
-    if ranked:
-        chosen = (
-            chosen | {ranked[len(ranked) // 2]: "the median loss", ranked[0]: "the highest loss"}
-            if ranked[1:]
-            else chosen
-        )
+    if ranked[1:]:
+        chosen |= {ranked[len(ranked) // 2]: "the median loss", ranked[0]: "the highest loss"}
     cards = []
     for index, why in chosen.items():
         pictures, classes = _compared(evaluation, index)
-        picture = gallery.add(panels(pictures, _LARGE, classes), f"result-{index}", "", "png")
+        picture = gallery.add(panels(pictures, classes), f"result-{index}", "", "png")
         cards.append(Card(example_name(evaluation.job.input, index), why, [picture]))
     lead = "Volumes are cut at their middle." * (len(evaluation.job.nodes[-1].output_shape) == 4)
     return Group("Input, output and target" if ranked else "Input and output", lead + among * bool(ranked), cards)
@@ -100,7 +97,7 @@ def _classifier(gallery: Gallery, example: Example, evaluation: Evaluation, amon
     job, task = evaluation.job, evaluation.task
     attributions = Attributions(job.nodes, example.weights, example.compute, task.squash)
 
-    def card(index: int, name: str, side: float) -> Card:
+    def card(index: int, name: str) -> Card:
         verdict, output, sign = _verdict(evaluation, index)
         x = evaluation.input(index)
         saliency, grad_cam = attributions.of(x, output, sign)
@@ -111,20 +108,17 @@ def _classifier(gallery: Gallery, example: Example, evaluation: Evaluation, amon
         if grad_cam is not None:
             pictures["Grad-CAM"] = heat(cut(grad_cam, depth), grad_cam.max(), pictures["input"])
         caption = f"slice {int(depth * len(x))}" * (x.ndim == 4)
-        return Card(
-            example_name(job.input, index), verdict, [gallery.add(panels(pictures, side), name, caption, "png")]
-        )
+        return Card(example_name(job.input, index), verdict, [gallery.add(panels(pictures), name, caption, "png")])
 
     lead = "For the likeliest class. Saliency is how steeply its score changes with each cell of the input."
     lead += f" Grad-CAM is where the maps of {attributions.layer} raise that score." * bool(attributions.layer)
-    yield Group("What the model looks at", lead, [card(example.index, "saliency", _LARGE)])
+    yield Group("What the model looks at", lead, [card(example.index, "saliency")])
     if evaluation.by_loss:
         is_wrong = evaluation.is_wrong()
         wrong = [index for index in evaluation.by_loss if is_wrong[index]]
-        cards = [card(index, f"mistake-{rank}", _SMALL) for rank, index in enumerate(wrong[:_MOST_MISTAKES], start=1)]
-        lead = f"{len(wrong):,} of {len(evaluation.by_loss):,} are wrong." + " These have the highest loss." * bool(
-            wrong
-        )
+        cards = [card(index, f"mistake-{rank}") for rank, index in enumerate(wrong[:_MOST_MISTAKES], start=1)]
+        lead = f"{len(wrong):,} of {len(evaluation.by_loss):,} are wrong."
+        lead += " These have the highest loss." * bool(wrong)
         yield Group("Worst mistakes", lead + among, cards)
 
 

@@ -1,6 +1,5 @@
 """What the page of one run shows."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -10,23 +9,26 @@ import numpy as np
 from runner.config.yaml_file import dump_yaml
 from runner.data.summary import summary_lines
 from runner.errors import ConfigError, RunError
-from runner.layers.registry import is_import_path
 from runner.memory import in_units
 from runner.record.damage import warn
 from runner.record.integrity import damaged_files, read_history
 from runner.record.paths import map_paths
 from runner.record.record import Record, read_record
 from runner.record.results import measures, shape_text
+from runner.record.step_log import read_steps
 from runner.record.stored_stack import stored_config
 from runner.record.wording import shown
+from runner.report.commands import first_command, on_run
 from runner.report.evaluation import Evaluation
 from runner.report.example import Example, recover, saved_outputs
 from runner.report.figures import Gallery
 from runner.report.gradient_views import gradient_views
+from runner.report.graph_figures import graph_figures
 from runner.report.layer_views import MOST_LAYERS, Card, layer_views, output_picture
 from runner.report.prediction_views import Group, prediction_views
 from runner.report.run_charts import prediction_charts, timing_charts, training_charts
-from runner.report.text import duration, score, title
+from runner.report.step_figures import saved_steps
+from runner.report.text import batch_size, duration, score, title
 from runner.runtime.job_cache import JobCache
 from runner.tasks.metrics import metrics_in
 
@@ -44,24 +46,29 @@ def run_page(folder: Path, gallery: Gallery, choice: str) -> dict[str, Any]:
     if example.input is None and saved is not None:
         output = output_picture(gallery, "output", saved[example.index], classes)
         views.cards.append(Card("output", f"of {example.name}, as the run saved it", [output]))
-    trust = ["--allow-import"] * any(is_import_path(layer["type"]) for layer in record["layers"])
+    gradients = gradient_views(gallery, folder, example) if record["gradients"] else None
+    kept = record["metrics"].get("kept_epoch")
     return {
         "about": {**record, "error": name_damage(damaged_files(folder, record), record["error"])},
+        "statuses": {record["status"]: record["status"]},
         "record": record,
+        "graph": graph_figures(gallery, record),
+        "steps": list(saved_steps(gallery, "step", views.steps)),
+        "steps_back": list(saved_steps(gallery, "step-back", gradients.steps if gradients else [])),
         "totals": measures(record),
         "facts": list(_facts(record)),
         "example": example,
         "views": views,
         "most_layers": MOST_LAYERS,
-        "training": list(training_charts(gallery, read_history(folder, record))),
+        "training": list(training_charts(gallery, read_history(folder, record), read_steps(folder), kept)),
         "predictions": list(prediction_charts(gallery, record["metrics"])),
         "results": _results(gallery, record, example, saved),
-        "gradients": gradient_views(gallery, folder, example) if record["gradients"] else None,
+        "gradients": gradients,
         "data": _data(record),
         "weights": _weights(record),
         "timing": list(timing_charts(gallery, record["timing"] or {})),
         "commands": {
-            "Beside its folder, repeat it and compare the output": command(["rerun", folder.name, *trust]),
+            "Beside its folder, repeat it and compare the output": on_run("rerun", folder.name, record),
             "Run it afresh from the same config files": first_command(record["overrides"]),
         },
         "config": _config_text(folder, record),
@@ -104,16 +111,6 @@ def name_damage(damage: Sequence[str], *notes: str | None) -> str:
     return "; ".join(filter(None, [*notes, *damage[:_MOST_DAMAGED]]))
 
 
-def command(arguments: Sequence[str]) -> str:
-    return shlex.join(["python", "-m", "runner", *arguments])
-
-
-def first_command(overrides: Sequence[str], *options: str) -> str | None:
-    """None if the config came from Python, so that no command gives it."""
-    is_named = any(text.lstrip("+").startswith(("experiment", "layers=", "stack=")) for text in overrides)
-    return command([*options, *overrides]) if is_named else None
-
-
 def _facts(record: Record) -> Iterator[tuple[str, str]]:
     """The headline figures, as (value, what it is)."""
     found, check = measures(record), record["check"]
@@ -121,11 +118,12 @@ def _facts(record: Record) -> Iterator[tuple[str, str]]:
         if found.get(key) is not None:
             yield score(key, found[key]), title(key, with_unit=False)
     if "train_s" in found:
-        yield f"{found['train_s']:,.1f} s", f"training, {found['epochs']} epochs"
+        yield f"{found['train_s']:,.1f} s", f"training, {found['epochs']} epoch{'s' * (found['epochs'] != 1)}"
+        yield f"epoch {found['kept_epoch']}", "gave the kept weights"
     elif record["output"]:
         yield str(shape_text(record["output"])), "output"
     if found["median_ms"] is not None:
-        yield duration(found["median_ms"]), "median time"
+        yield duration(found["median_ms"]), f"median time, batch of {shown(batch_size(record))}"
     if found["params"]:
         yield shown(found["params"]), "parameters"
     if found["peak_memory_bytes"]:

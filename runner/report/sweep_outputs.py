@@ -1,25 +1,26 @@
 """The outputs of a sweep's jobs for one example, side by side."""
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from runner.record.estimates import grouped
-from runner.record.results import Row
-from runner.record.sweep_folder import SweepFolder
-from runner.report.colours import Scale
-from runner.report.example import recover, saved_outputs
+import numpy as np
+from matplotlib.figure import Figure
+
+from runner.record.estimates import Setting, grouped
+from runner.record.record import Record
+from runner.report.colour_layers import colour_levels
+from runner.report.colours import Levels, Scale
+from runner.report.example import Example, recover, saved_outputs
 from runner.report.figures import Gallery
-from runner.report.groups import having
 from runner.report.layer_views import Card, describe_planes, output_picture
-from runner.report.maps import lines, mosaic, planes_of
-from runner.report.text import settings_text
+from runner.report.maps import as_drawn, lines, mosaic, photo, planes_of
+from runner.report.study import Study
 from runner.runtime.job_cache import JobCache
 
 _MOST_JOBS = 24
 _MOST_PLANES = 3
-_SIGNAL_INCHES = (3.4, 1.6)
-_INCHES = {1: 2.5, 2: 2.2, 3: 1.45}  # Of a tile, by their number: three or two jobs fit in a row.
+_TILE_INCHES, _MAP_INCHES = 2.7, 1.9  # Without a colour bar and with one: three jobs fit in a row.
 
 
 @dataclass
@@ -29,42 +30,62 @@ class Outputs:
     notes: dict[str, None] = field(default_factory=dict)
 
 
-def side_by_side(
-    gallery: Gallery, sweep: SweepFolder, rows: Sequence[Row], keys: Sequence[str], choice: str
-) -> Outputs:
-    """The first job of each combination of `keys`. All share one scale."""
-    chosen, outputs, cache = [group[0] for group in grouped(having(rows), keys)], Outputs(), JobCache()
+def side_by_side(gallery: Gallery, study: Study, choice: str) -> Outputs:
+    """The first job of each setting, or each seed if nothing else varies. All share one scale."""
+    keys = study.factors or study.keys
+    chosen, outputs, cache = [group[0] for group in grouped(study.done, keys)], Outputs(), JobCache()
     if len(chosen) > _MOST_JOBS:
         outputs.notes[f"These are {_MOST_JOBS} of the {len(chosen):,} settings, evenly spread over the sweep."] = None
         chosen = [chosen[index * len(chosen) // _MOST_JOBS] for index in range(_MOST_JOBS)]
     maps, signals = [], []
     for row in chosen:
-        folder, record = sweep.job(row["job"])
+        folder, record = study.jobs[row["job"]]
         example = recover(folder, record, cache, choice)
         outputs.notes |= {example.note: None} if example.note else {}
         outputs.example = example.name
-        if example.input is not None:
-            y = deque(example.outputs(), 1)[0][1]
-        elif (saved := saved_outputs(folder, record)) is not None:
-            y = saved[example.index]
-        else:
+        if (y := _output(example, folder, record)) is None:
             continue
-        card, name = (
-            Card(f"job {row['job']}", settings_text({key: row[key] for key in keys}), []),
-            f"output-{row['job']}",
-        )
-        outputs.cards.append(card)
-        if y.ndim == 1:
+        name, values = f"output-{row['job']}", as_drawn(y)
+        outputs.cards.append(card := Card(f"job {row['job']}", Setting({key: row[key] for key in keys}, []).name, []))
+        if values.ndim == 1:
             card.pictures.append(output_picture(gallery, name, y, record["metrics"].get("classes", [])))
-        elif y.ndim == 2:
-            signals.append((card, name, describe_planes(y), lines(y, _SIGNAL_INCHES)))
+        elif values.ndim == 2:
+            signals.append((card, name, describe_planes(y), lines(values, _TILE_INCHES)))
         else:
-            maps.append((card, name, describe_planes(y, _MOST_PLANES), planes_of(y, _MOST_PLANES)))
-    scale = Scale.of([plane for *_, planes in maps for plane in planes]) if maps else None
-    for card, name, caption, planes in maps:
-        card.pictures.append(gallery.add(mosaic(planes, scale, _INCHES[len(planes)]), name, caption, "png"))
+            maps.append((card, name, _Maps.of(y, example)))
+    scale = Scale.covering([each.scale for *_, each in maps]) if maps else None
+    for card, name, each in maps:
+        card.pictures.append(gallery.add(each.figure(scale or each.scale), name, each.caption, "png"))
     heights = [end for *_, figure in signals for end in figure.axes[0].get_ylim()]
     for card, name, caption, figure in signals:
         figure.axes[0].set_ylim(min(heights), max(heights))
         card.pictures.append(gallery.add(figure, name, caption, "png"))
     return outputs
+
+
+def _output(example: Example, folder: Path, record: Record) -> np.ndarray | None:
+    if example.input is not None:
+        return deque(example.outputs(), 1)[0][1]
+    return None if (saved := saved_outputs(folder, record)) is None else np.asarray(saved[example.index])
+
+
+@dataclass(frozen=True)
+class _Maps:
+    """An output, shrunk while it waits for the scale of all."""
+
+    planes: list[np.ndarray]
+    scale: Scale
+    caption: str
+    is_colour: bool
+    levels: Levels | None
+
+    @classmethod
+    def of(cls, y: np.ndarray, example: Example) -> "_Maps":
+        colours, last = colour_levels(example), example.nodes[-1].name if example.nodes else ""
+        planes = planes_of(y, _MOST_PLANES, blend=colours.get(last) is not None)
+        return cls(planes, Scale.of([y]), describe_planes(y, _MOST_PLANES), last in colours, colours.get(last))
+
+    def figure(self, scale: Scale) -> Figure:
+        if self.is_colour:
+            return mosaic([photo(np.stack(self.planes, -1), self.levels or scale.levels)], largest=_TILE_INCHES)
+        return mosaic(self.planes, scale, _MAP_INCHES, _MOST_PLANES)

@@ -1,17 +1,23 @@
 """Values as a report words them."""
 
+import math
 import re
-from collections.abc import Mapping
 from typing import Any
 
+from runner.record.estimates import Estimate
+from runner.record.record import Record
 from runner.record.wording import shown
 from runner.tasks.metrics import describe
 
+CASE = "label"  # The key that names an entry of `sweep.cases`.
 # What a run measures whatever its objective is, the most telling first.
 MEASURES = {
     "median_ms": "median time (ms)",
+    "batch": "examples in a batch",
+    "examples_per_s": "throughput (examples/s)",
     "backward_ms": "forward and backward (ms)",
     "train_s": "training time (s)",
+    "kept_epoch": "kept epoch",
     "grad_ratio": "first/last gradient norm",
     "params": "parameters",
     "flops": "FLOPs",
@@ -23,7 +29,7 @@ SPLITS = {
     "test_": "test",
     "val_": "validation",
     "train_": "training-set",
-    "mean_val_": "mean validation",
+    "mean_val_": "epoch-mean validation",
     "": "training",
 }
 
@@ -31,19 +37,22 @@ SPLITS = {
 def title(key: str, *, with_unit: bool = True) -> str:
     """Of a column of the results."""
     if (metric := describe(key)) is None:
-        return MEASURES.get(key, key)
+        return MEASURES.get(key, key) if with_unit else MEASURES.get(key, key).partition(" (")[0]
     return f"{SPLITS[key.removesuffix(metric.name)]} {metric.title if with_unit else metric.label}"
 
 
 def score(key: str, value: float) -> str:
-    metric = describe(key)
-    return f"{value:.2%}" if metric and metric.is_share else f"{shown(value)} {metric.unit if metric else ''}".strip()
+    """With its unit."""
+    if key.endswith("_ms"):
+        return duration(value)
+    unit = metric.unit if (metric := describe(key)) else MEASURES.get(key, "").partition(" (")[2].rstrip(")")
+    return f"{value:.2%}" if is_share(key) else f"{shown(value)} {unit}".strip()
 
 
-def is_higher_better(key: str) -> bool:
-    """Of anything that is not a task's metric, such as a time, less is better."""
-    metric = describe(key)
-    return bool(metric and metric.higher_is_better)
+def gap(key: str, value: float) -> str:
+    """A difference between two scores."""
+    rounded = float(f"{value:.2g}")
+    return f"{shown(100 * rounded)} points" if is_share(key) else score(key, rounded)
 
 
 def is_share(key: str) -> bool:
@@ -51,25 +60,47 @@ def is_share(key: str) -> bool:
     return bool(metric and metric.is_share)
 
 
+def is_cost(key: str) -> bool:
+    return key.endswith(("_ms", "_s", "_bytes", "params", "flops"))
+
+
+def bounds(key: str) -> tuple[float, float]:
+    """The least and the most that a column can hold."""
+    return (0, 1) if is_share(key) else (0 if is_cost(key) else -math.inf, math.inf)
+
+
 def measured(value: Any) -> str:
     """With its trailing zeros, so that a column's digits line up."""
     return f"{value:#.4g}" if isinstance(value, float) and abs(value) < 999 and value % 1 else shown(value)
 
 
+def margin(found: Estimate) -> str:
+    """Half an interval's width. Nothing if that is too small to change the digits of its mean."""
+    if not found.margin or found.margin < 5e-5 * abs(found.mean):
+        return ""
+    return f"±{shown(float(f'{found.margin:.2g}'))}"
+
+
 def duration(ms: float) -> str:
-    value, unit = (ms * 1e3, "µs") if ms < 1 else (ms, "ms") if ms < 1e3 else (ms / 1e3, "s")
+    value, unit = (ms * 1e3, "µs") if abs(ms) < 1 else (ms, "ms") if abs(ms) < 1e3 else (ms / 1e3, "s")
     return f"{shown(value)} {unit}"
 
 
-def label(text: str, longest: int = 48) -> str:
-    """Users' text in a figure: one short line, of characters that SVG can hold."""
-    line = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text)
+def one_line(text: str) -> str:
+    """Of characters that SVG can hold."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", " ", text)
+
+
+def label(text: str, longest: int = 44) -> str:
+    """Users' text in a figure, on one short line."""
+    line = one_line(text)
     return line if len(line) <= longest else f"{line[: longest // 2]}…{line[1 - longest // 2 :]}"
 
 
 def short_key(key: str) -> str:
-    return key.removeprefix("set.")
+    return "case" if key == CASE else key.removeprefix("set.")
 
 
-def settings_text(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{short_key(key)}={shown(value)}" for key, value in values.items() if value is not None)
+def batch_size(record: Record) -> int | None:
+    """How many examples the run's times are for."""
+    return (record["timing"] or {}).get("batch_shape", [None])[0]
