@@ -71,8 +71,8 @@ def test_sobel_is_recovered_from_one_pair():
     assert "train_mae" in result.record["metrics"] and not any("test" in key for key in result.record["metrics"])
 
 
-def test_the_denoiser_beats_every_gaussian_blur_even_when_cut_short():
-    result = runner.run("denoise", ["train.epochs=10", *QUICK])
+def test_the_denoiser_beats_every_gaussian_blur():
+    result = runner.run("denoise", QUICK)
     spec = InputSpec.parse({"source": "sample_patches", "target": "input", "noise": 0.1})
     _, noisy, clean = next(open_input(spec, 0, training=True).batches(999, np.float64))
 

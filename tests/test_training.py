@@ -279,3 +279,10 @@ def test_the_tuned_step_moves_the_weights_as_stock_lax_does():
     )
     for key, initial in stack.params.items():
         np.testing.assert_allclose(tuned[key], plain[key], atol=1e-3 * np.abs(plain[key] - initial).max(), rtol=0)
+
+
+def test_too_few_steps_for_batchnorm_to_settle_are_pointed_out():
+    layers = "layers=[{type:conv,filters:2,size:3},{type:batchnorm},{type:dense,units:10}]"
+    command = ["input.source=digits", layers, "train.batch_size=128", "--dry-run"]
+    assert "after 10 steps, batchnorm's running statistics will still be 35%" in cli(*command, "train.epochs=1").stdout
+    assert "running statistics" not in cli(*command, "train.epochs=3").stdout

@@ -127,7 +127,8 @@ def _findings(record: Record, task: Task | None) -> Iterator[str]:
             yield labelled(split, f"{', '.join(figures)}, on {count:,} example{'s' * (count > 1)}{which}")
     if "top_classes" in metrics:
         ranked = (f"{name} {chance:.1%}" for name, chance in metrics["top_classes"] if math.isfinite(chance))
-        yield labelled("classes", "; ".join(ranked))
+        which = "" if record["output"] and record["output"]["shape"][0] == 1 else "of the first input: "
+        yield labelled("classes", which + "; ".join(ranked))
     if check := record["check"]:
         yield labelled("check", f"passed: error {check['error']:.2g} of a cell's scale, {check['tolerance']:g} allowed")
 

@@ -1,4 +1,4 @@
-"""What users are told before a job starts: how its data was read, and which of its weights were loaded."""
+"""What users are told before a job starts: how its data was read, which weights were loaded, and what may mislead."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,12 @@ from runner.data.summary import summary_lines
 from runner.formats.weights import LoadReport
 from runner.graph.nodes import Node, declared_weights
 from runner.job.preparation import Job
+from runner.layers.batchnorm import BatchNorm
 from runner.phrases import some
 from runner.record.wording import shown
 
 Remark = tuple[str, str]  # What it is about, and a line of text.
+_UNSETTLED = 0.05  # The share of a running statistic that is still its starting value.
 
 
 def remarks_on(job: Job) -> Iterator[Remark]:
@@ -22,6 +24,21 @@ def remarks_on(job: Job) -> Iterator[Remark]:
         yield from (("weights", line) for line in load_lines(job.load_report, job.nodes))
     if job.differences:
         yield "weights", f"the stack is not the trained one: {some(job.differences)}"
+    if job.experiment.train.epochs:
+        yield from (("training", line) for line in _unsettled_batchnorm(job))
+
+
+def _unsettled_batchnorm(job: Job) -> Iterator[str]:
+    """Such a net trains well and then predicts badly, which is hard to explain without knowing why."""
+    train, loaded = job.experiment.train, job.load_report["loaded"] if job.load_report else ()
+    steps = train.epochs * max(job.input.training_splits(train)[0].count // train.batch_size, 1)
+    fresh = (node for node in job.nodes if node.learns and f"{node.name}.running_mean" not in loaded)
+    momenta = [node.layer.momentum for node in fresh if isinstance(node.layer, BatchNorm) and node.layer.momentum]
+    if momenta and (left := (1 - min(momenta)) ** steps) > _UNSETTLED:
+        yield (
+            f"after {steps:,} steps, batchnorm's running statistics will still be {left:.0%} their starting values, "
+            "which spoils the scores; raise train.epochs or set.batchnorm.momentum, or lower train.batch_size"
+        )
 
 
 def _inherited(job: Job) -> Iterator[str]:
