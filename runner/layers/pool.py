@@ -39,13 +39,30 @@ def root(squares: Array) -> Array:
     return jnp.where(empty, 0, jnp.sqrt(jnp.where(empty, 1, squares)))
 
 
-def _reduce(kind: str, x: Array, axis: int) -> Array:
+def _first_maximum(x: Array, axis: int) -> Array:
+    """argmax keeps NaN, which jnp.max drops in jaxlib 0.10, and gives a tie's gradient to its first cell."""
+    import jax
     import jax.numpy as jnp
+
+    @jax.custom_jvp
+    def pick(x: Array, first: Array) -> Array:
+        return jnp.take_along_axis(x, first, axis).squeeze(axis)
+
+    @pick.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        """A gather's own gradient is a scatter, which is slow on a GPU."""
+        (x, first), (dx, _) = primals, tangents
+        is_first = jax.lax.broadcasted_iota(first.dtype, x.shape, axis) == first
+        return pick(x, first), jnp.where(is_first, dx, 0).sum(axis)
+
+    return pick(x, jnp.argmax(x, axis, keepdims=True))
+
+
+def _reduce(kind: str, x: Array, axis: int) -> Array:
     from jax import lax
 
     if kind == "max":
-        # argmax keeps NaN, which jnp.max drops in jaxlib 0.10, and gives a tie's gradient to its first cell.
-        return jnp.take_along_axis(x, jnp.argmax(x, axis, keepdims=True), axis).squeeze(axis)
+        return _first_maximum(x, axis)
     if kind == "avg":
         return widened(x).mean(axis).astype(x.dtype)
     # jaxlib 0.10 miscompiles a long sum that is fused with its squares.

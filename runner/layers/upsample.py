@@ -18,6 +18,21 @@ Kind = Literal["nearest", "linear"]
 _Factor = Annotated[Number, Field(gt=0, le=limits.WINDOW_EXTENT)]
 
 
+def _take(x: Array, cells: np.ndarray, axis: int) -> Array:
+    """By repeating, where the scale is whole: that has a sum for its gradient, and `take` has a scatter."""
+    length = x.shape[axis]
+    times = len(cells) // length
+    repeated = np.arange(length).repeat(times)
+    if len(repeated) == len(cells):
+        shift = int((cells == 0).sum()) - times
+        sides = (max(shift, 0), max(-shift, 0))
+        kept = slice(sides[1], sides[1] + len(cells))
+        if np.array_equal(cells, np.pad(repeated, sides, "edge")[kept]):
+            widths = [sides if other == axis else (0, 0) for other in range(x.ndim)]
+            return x.__array_namespace__().pad(x.repeat(times, axis), widths, mode="edge")[*[slice(None)] * axis, kept]
+    return x.take(cells, axis, mode="clip")
+
+
 class Upsample(Layer):
     """Resamples by the factor `scale`, or to `size`."""
 
@@ -67,15 +82,13 @@ class Upsample(Layer):
 
     def _resample(self, x: Array) -> Array:
         """Of a NumPy or JAX batch, an axis at a time."""
-        shape, output = x.shape[1:], self.output_shape(x.shape[1:])
-        for axis, (old, new) in enumerate(zip(shape[:-1], output, strict=False)):
+        shape = x.shape[1:]
+        for axis in range(len(shape) - 1):
             positions = self.positions(shape, axis)
-            if np.array_equal(positions, np.arange(old).repeat(new // old)):
-                x = x.repeat(new // old, axis + 1)  # Its gradient is a sum, where that of `take` is a scatter.
-            elif self.kind == "nearest":
-                x = x.take(positions, axis + 1, mode="clip")
+            if not (positions % 1).any():
+                x = _take(x, positions.astype(int), axis + 1)
             else:
-                low, high = (x.take(end(positions).astype(int), axis + 1, mode="clip") for end in (np.floor, np.ceil))
+                low, high = (_take(x, end(positions).astype(int), axis + 1) for end in (np.floor, np.ceil))
                 share = along((positions % 1).astype(x.dtype), axis + 1, x.ndim)
                 x = low * (1 - share) + high * share
         return x
