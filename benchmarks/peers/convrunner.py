@@ -66,7 +66,7 @@ def _gradient(stack: Stack, case: Case, label: str) -> Variant:
         jax.device_put(jax.random.key(0), everywhere),
     )
     step = stack.gradient(optax.softmax_cross_entropy_with_integer_labels, batch)
-    call = compile_function(step, *arguments, cache=True).call
+    call = compile_function(step, *arguments, compute=stack.compute).call
     run = _in_numerics(stack, lambda: jax.block_until_ready(call(*arguments)))
     return Variant(label, run, lambda result: in_key_order(result[2]))
 

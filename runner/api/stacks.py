@@ -43,7 +43,8 @@ def build(
 ) -> "Stack":
     """A stack for inputs of `input_shape`, [batch, 1 to 3 spatial axes, channels]. It takes any batch size.
 
-    `weights` is as in a config, or a dict of arrays. `compute` takes device, dtype, precision, lowering and cache.
+    `weights` is as in a config, or a dict of arrays. `compute` takes device, dtype, precision, lowering,
+    deterministic and cache.
     """
     if not 3 <= len(input_shape) <= 5:
         raise ConfigError(

@@ -38,8 +38,8 @@ keys:
   set.SELECTOR.FIELD=V  overwrite a field in every layer of that type or name
   stack=NAME            take the layers from configs/stack/NAME.yaml
   train.epochs=N        also train.lr, optimizer, batch_size, schedule, augment, patience
-  and weights, seed, device, dtype, precision, lowering, cache, check, timing.*, save.*, vars.*,
-  track, launcher, workers, out. --cfg job shows them all with their values.
+  and weights, seed, device, dtype, precision, lowering, deterministic, cache, check, timing.*,
+  save.*, vars.*, track, launcher, workers, out. --cfg job shows them all with their values.
 
 examples:
   %(prog)s +experiment=textbook

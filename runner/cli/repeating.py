@@ -11,7 +11,7 @@ from runner.config.composition import Library
 from runner.config.overrides import Axis, Override, parse_override
 from runner.errors import ConfigError
 from runner.job.single import Run
-from runner.job.stored import keep_to_recorded_cores, stored_job, unfinished_job
+from runner.job.stored import keep_to_recorded_hardware, stored_job, unfinished_job
 from runner.job.verdict import output_verdict
 from runner.layers.registry import imports_allowed
 from runner.record.continuity import set_results_aside
@@ -40,7 +40,7 @@ def rerun(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         raise ConfigError(f"{launching.key}: rerun runs one job, in this process")
     with imports_allowed(options.allow_import):
         job = stored_job(original, recorded, cache, Library(options.config_dir), overrides)
-    keep_to_recorded_cores(recorded)
+    keep_to_recorded_hardware(recorded)
     folder, record = carry_out(Run(job, cache))
     show_folder(folder)
     show("", *_changes(recorded, record))
@@ -120,7 +120,7 @@ def _resume_run(folder: Path) -> None:
         warn(f"{message}; it will be made again")
     if record["status"] == "damaged":
         set_results_aside(folder)
-    keep_to_recorded_cores(record)
+    keep_to_recorded_hardware(record)
     carry_out(Run(job, cache, folder))
 
 

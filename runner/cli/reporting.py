@@ -7,7 +7,7 @@ from pathlib import Path
 from runner.cli.options import add_allow_import, folder_argument
 from runner.cli.text import labelled, show, shown_path
 from runner.errors import ConfigError
-from runner.jax_setup import setup_jax
+from runner.jax_setup import keep_to_cpu, setup_jax
 from runner.layers.registry import imports_allowed
 
 
@@ -26,6 +26,7 @@ def report(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     from runner.report.page import FIGURES, PAGE, make_report
 
     setup_jax()
+    keep_to_cpu()
     with imports_allowed(options.allow_import):
         made = make_report(options.folder, options.example)
     if is_page:

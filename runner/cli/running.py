@@ -11,7 +11,7 @@ from runner.cli.text import command, labelled, show, shown_path
 from runner.config.composition import Library
 from runner.config.yaml_file import dump_yaml
 from runner.errors import ConfigError, RunError
-from runner.jax_setup import setup_jax
+from runner.jax_setup import keep_to_cpu, setup_jax
 from runner.job.preparation import prepare
 from runner.memory import is_out_of_memory
 from runner.record.record import LOG, Record
@@ -50,6 +50,8 @@ def carry_out(run: "Run") -> tuple[Path, Record]:
     show_stack(run.job)
     with lasting_objects():
         setup_jax()
+    if run.job.experiment.device == "cpu":
+        keep_to_cpu()
     try:
         with progress_bar() as progress:
             folder, record = run.start(progress)

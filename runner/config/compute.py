@@ -15,7 +15,13 @@ class Compute(Spec):
     dtype: Annotated[Dtype, one_of(Dtype, fp32="float32", fp64="float64", bf16="bfloat16", fp16="float16")] = "float32"
     precision: Annotated[Precision, one_of(Precision)] = "highest"
     lowering: Annotated[Lowering, one_of(Lowering)] = "auto"
+    deterministic: bool = False  # On a GPU. Other devices always are.
     cache: bool = True
+
+    @property
+    def matmul_precision(self) -> str:
+        """As JAX names it."""
+        return "highest" if self.precision == "highest" else "default"
 
     @property
     def storage_dtype(self) -> str:

@@ -80,7 +80,8 @@ def execute(
 
 def _compile(job: Job, stacks: Stacks, record: Record, cache: JobCache) -> None:
     stack = stacks.first
-    record["env"] = environment(job.experiment, job.nodes, stack.devices)
+    devices = stack.shards(job.train_batch).devices if job.train_batch else stack.devices[:1]
+    record["env"] = environment(job.experiment, job.nodes, devices)
     if job.task and isinstance(loss := job.task.own_loss, OwnLoss):
         record["env"]["layer_code"][loss.path] = code_hash(loss.function)
     program = stack.program(job.batch)

@@ -54,6 +54,12 @@ class Job:
         """For the first size of input."""
         return next(iter(self.graphs.values()))
 
+    @property
+    def train_batch(self) -> int:
+        """The examples in a training step, or 0 if the job does not train."""
+        train = self.experiment.train
+        return min(train.batch_size, self.input.training_splits(train)[0].count) if train.epochs else 0
+
     def layer_entries(self) -> list[dict[str, Any]]:
         """Shapes and FLOPs are those of the whole input; of its first image if sizes differ."""
         return layer_entries(self.nodes, self.input.count if len(self.graphs) == 1 else 1)

@@ -90,11 +90,10 @@ def _output_cells(nodes: Sequence[Node]) -> int:
 
 
 def _require_memory(job: "Job") -> None:
-    """The weights, and one batch in its largest layer. An accelerator's own memory is not counted."""
+    """On the host: the weights, and one batch in its largest layer."""
     experiment, cell = job.experiment, _cell_bytes(job)
     nodes = job.graphs[max(job.graphs, key=math.prod)]
-    # On the host and on the device. Training adds gradients and two moments.
-    weights = sum(node.params * (5 if experiment.train.epochs and node.learns else 2) for node in nodes) * cell
+    weights = _weight_bytes(job)
     heaviest = max(nodes, key=lambda node: node.params)
     require_memory(weights, f"{heaviest.where}: with its {heaviest.params:,} parameters, the stack", "make it smaller")
     widest = max(nodes, key=_padded_cells)
@@ -104,18 +103,23 @@ def _require_memory(job: "Job") -> None:
     shapes = f"from {dims((job.batch, *widest.input_shape))} to {dims((job.batch, *widest.output_shape))}"
     advice = "lower input.batch_size" if job.batch > 1 else "use a smaller input or layer"
     require_memory(weights + job.batch * cells * cell + reference, f"{widest.where}: going {shapes}", advice)
-    if experiment.train.epochs and _trains_on_host(experiment.device):
-        _require_training_memory(job, nodes, weights)
+    if experiment.train.epochs and surely_on_cpu(experiment.device):
+        require_training_memory(job)
 
 
-def _trains_on_host(device: str) -> bool:
+def _weight_bytes(job: "Job") -> int:
+    """On the host and on the device. Training adds gradients and two moments."""
+    is_training = job.experiment.train.epochs > 0
+    return sum(node.params * (5 if is_training and node.learns else 2) for node in job.nodes) * _cell_bytes(job)
+
+
+def surely_on_cpu(device: str) -> bool:
     return device == "cpu" or (device == "auto" and not may_have_accelerator())
 
 
-def _require_training_memory(job: "Job", nodes: Sequence[Node], weights: int) -> None:
-    """The backward pass needs what every layer that it goes through gave for the whole batch."""
-    train = job.experiment.train
-    batch = min(train.batch_size, job.input.training_splits(train)[0].count)
+def require_training_memory(job: "Job") -> None:
+    """On a CPU. The backward pass needs what every layer that it goes through gave for the whole batch."""
+    batch, nodes, weights = job.train_batch, job.nodes, _weight_bytes(job)
     names = differentiated(nodes)
     kept = math.prod(nodes[0].input_shape) + _output_cells([node for node in nodes if node.name in names])
     example = int(kept * _KEPT_SHARE + max(map(_padded_cells, nodes))) * _cell_bytes(job)

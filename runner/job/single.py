@@ -30,11 +30,11 @@ class Run:
 
     def start(self, progress: Progress = silent, watchers: Sequence["Watcher"] = ()) -> tuple[Path, Record]:
         """Runs in a new folder, or continues in `folder`."""
+        from runner.job.device_memory import require_device
         from runner.job.execution import execute
-        from runner.runtime.devices import find_devices
 
         experiment = self.job.experiment
-        find_devices(experiment.device, experiment.dtype)  # A config error here leaves no folder.
+        require_device(self.job)  # A config error here leaves no folder.
         self.folder = self.folder or claim_folder(experiment.out, experiment.name)
         tracker = Tracker(experiment.track, self.folder)
         with sole_use(self.folder), tracker, recording(self.job.spec, self.folder) as self.record:

@@ -11,7 +11,7 @@ from runner.config.overrides import Override
 from runner.config.yaml_file import read_yaml
 from runner.job.predicting import prepare_again
 from runner.job.preparation import Job
-from runner.machine import core_ids, keep_to_cores
+from runner.machine import core_ids, keep_to_accelerators, keep_to_cores
 from runner.record.continuity import require_same_code, require_same_settings
 from runner.record.damage import DamagedError
 from runner.record.integrity import config_damage
@@ -48,7 +48,9 @@ def unfinished_job(folder: Path, record: Record, cache: JobCache) -> Job:
     return job
 
 
-def keep_to_recorded_cores(record: Record) -> None:
-    """As many as the run had: sums that are split another way round differently."""
+def keep_to_recorded_hardware(record: Record) -> None:
+    """As many cores or accelerators as the run had: sums that are split another way round differently."""
     if (env := record["env"]) and env["device"] == "cpu":
         keep_to_cores(core_ids()[: env["cores"]])
+    elif env:
+        keep_to_accelerators(env["devices"])

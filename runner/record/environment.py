@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 from collections.abc import Sequence
 from functools import cache
@@ -20,11 +21,14 @@ from runner.machine import cpu_facts, usable_cores
 from runner.record.fields import Environment
 from runner.record.provenance import code_hash
 
+_NO_AUTOTUNING = re.compile(r"deterministic_ops(?!=(false|0))|autotune_level=0")
 
-def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any]) -> Environment:
+
+def environment(experiment: Experiment, nodes: Sequence[Node], devices: Sequence[Any]) -> Environment:
+    """`devices` are those that the job uses."""
     own_layers = {node.type: code_hash(type(node.layer)) for node in nodes if is_import_path(node.type)}
     commit, dirty = _git_state(Path.cwd())
-    return {
+    found: Environment = {
         "convrunner": runner.__version__,
         "python": platform.python_version(),
         "jax": jax.__version__,
@@ -44,6 +48,9 @@ def environment(experiment: Experiment, nodes: Sequence[Node], devices: list[Any
         "git_commit": commit,
         "git_dirty": dirty,
     }
+    if found["device"] == "gpu":
+        found["autotuned"] = not (experiment.deterministic or _NO_AUTOTUNING.search(found["xla_flags"] or ""))
+    return found
 
 
 @cache

@@ -93,6 +93,7 @@ class Environment(TypedDict):
     device_kind: str
     devices: int
     precision: str
+    autotuned: NotRequired[bool]  # On a GPU: whether XLA chose its kernels by timing them.
     xla_flags: str | None
     launcher: str
     workers: int

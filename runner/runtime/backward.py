@@ -79,12 +79,12 @@ class Backward:
 
     def _compile(self, arguments: Sequence[Any]) -> Compiled:
         try:
-            return compile_function(self._differentiate, *arguments, cache=self._compute.cache)
+            return compile_function(self._differentiate, *arguments, compute=self._compute)
         except (ValueError, TypeError, NotImplementedError) as error:  # A user's layer need not have a derivative.
             raise RunError(f"JAX cannot differentiate the stack: {str(error).splitlines()[0]}") from error
 
     def _differentiate(self, params: Arrays, constants: Arrays, x: Array, targets: Any) -> Any:
-        precision = lax.Precision.HIGHEST if self._compute.precision == "highest" else lax.Precision.DEFAULT
+        precision = lax.Precision(self._compute.matmul_precision)
         shapes = {INPUT: x.shape[1:]} | {node.name: node.output_shape for node in self._nodes}
         # The gradient of an output is that of a zero which is added to it.
         zeros = {name: jnp.zeros((len(x), *shapes[name]), x.dtype) for name in self._only or shapes}

@@ -14,16 +14,16 @@ import numpy as np
 from jax.experimental import serialize_executable
 
 from runner import program_cache
+from runner.config.compute import Compute
 from runner.machine import cpu_facts, usable_cores
 
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {
-        "xla_cpu_prefer_vector_width": 512,  # A wish: processors without AVX-512 use what they have.
-        # The usual order starts everything as early as it can, which holds a tenth more memory in training.
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    },
-    "gpu": {"xla_gpu_exclude_nondeterministic_ops": True},
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # A wish: processors without AVX-512 use what they have.
+    # The usual order starts everything as early as it can, which holds a tenth more memory in training.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# With this, XLA also takes the first algorithm for each convolution, rather than timing them all.
+_DETERMINISTIC_GPU_OPTIONS = {"xla_gpu_exclude_nondeterministic_ops": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,21 +32,37 @@ class Compiled:
     compile_ms: float  # Tracing, lowering, and compiling or loading.
     cache_hit: bool
 
+    @property
+    def memory(self) -> int | None:
+        """The bytes that it needs on each device at once: arguments, intermediates and results."""
+        if (used := self.call.memory_analysis()) is None:
+            return None
+        results = used.output_size_in_bytes - used.alias_size_in_bytes
+        return int(used.argument_size_in_bytes + used.temp_size_in_bytes + results)
 
-def compile_function(function: Callable[..., Any], *arguments: Any, cache: bool, **jit_options: Any) -> Compiled:
+
+def compile_function(function: Callable[..., Any], *arguments: Any, compute: Compute, **jit_options: Any) -> Compiled:
     """Compile `function` for arrays or ShapeDtypeStructs like `arguments`, at least one of which says its devices."""
     start = time.perf_counter()
     devices = _devices_of(arguments)
-    options = _OPTIONS.get(devices[0].platform, {})
-    # Unused arguments are kept, so that the program's text alone says which argument is which.
-    lowered = jax.jit(function, keep_unused=True, compiler_options=options, **jit_options).lower(*arguments)
-    key = _cache_key(lowered, devices, options) if cache else None
+    options = _compiler_options(devices[0].platform, compute)
+    # For products that name no precision, such as an optimizer's or those in a user's layer.
+    with jax.default_matmul_precision(compute.matmul_precision):
+        # Unused arguments are kept, so that the program's text alone says which argument is which.
+        lowered = jax.jit(function, keep_unused=True, compiler_options=options, **jit_options).lower(*arguments)
+    key = _cache_key(lowered, devices, options) if compute.cache else None
     loaded = _load(key, lowered, devices) if key else None
     call = loaded or lowered.compile()
     if key and not loaded:
         with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):  # Not every program serialises.
             program_cache.store(key, serialize_executable.serialize(call)[0])
     return Compiled(call, (time.perf_counter() - start) * 1e3, loaded is not None)
+
+
+def _compiler_options(platform: str, compute: Compute) -> dict[str, Any]:
+    if platform == "gpu" and compute.deterministic:
+        return _DETERMINISTIC_GPU_OPTIONS
+    return _CPU_OPTIONS if platform == "cpu" else {}
 
 
 def _devices_of(arguments: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """Finding the devices that a stack runs on."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 
@@ -22,6 +23,20 @@ def find_devices(device: str, dtype: str = "float32") -> list[Any]:
     if devices[0].platform == "tpu" and dtype == "float64":
         raise ConfigError("dtype: a TPU does not compute in float64; use float32, or device=cpu")
     return devices if devices[0].platform == "cpu" else devices[: accelerator_limit()]
+
+
+class Memory(NamedTuple):
+    limit: int  # The bytes that JAX may take.
+    free: int
+
+
+def device_memory(devices: Sequence[Any]) -> Memory | None:
+    """The least that any of them has. None for devices that keep no count, such as a CPU."""
+    counts = [device.memory_stats() or {} for device in devices]
+    if not all(count.get("bytes_limit") for count in counts):
+        return None
+    limits = [count["bytes_limit"] for count in counts]
+    return Memory(min(limits), min(count["bytes_limit"] - count["bytes_in_use"] for count in counts))
 
 
 def _start_back_ends() -> None:

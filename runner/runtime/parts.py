@@ -17,6 +17,7 @@ from runner.lowering.step import Call, Step, Tensors
 from runner.lowering.target import Target
 from runner.runtime.compiler import compile_function
 from runner.runtime.execute import Loss, Measure, differentiate, pack, run_steps
+from runner.runtime.sharding import Shards
 from runner.runtime.stack import Stack
 
 Features = Mapping[str, Array]  # Layers' outputs, by name.
@@ -64,18 +65,19 @@ class Part:
     """Inference from the features `inputs` to those of `outputs`. Use it inside `Stack.numerics()`."""
 
     def __init__(
-        self, stack: Stack, nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str], batch: int
+        self, stack: Stack, nodes: Sequence[Node], inputs: Sequence[str], outputs: Sequence[str], shards: Shards
     ) -> None:
+        batch = shards.batch
         target, dtype = stack.target(batch), stack.compute.storage_dtype
         self._steps = _plan_part(stack, nodes, [target] * len(nodes))
-        self._everywhere, split = stack.shardings(batch)
+        self._everywhere, split = shards.shardings
 
         def forward(packed: Any, features: Features) -> Features:
             found = {**features, **run_steps(self._steps, packed, dict(features), Call(target))}
             return {name: found[name].astype(dtype) for name in outputs}
 
         self._forward, self._inputs = forward, feature_types(stack, inputs, batch, split)
-        self._compile = partial(compile_function, cache=stack.compute.cache, out_shardings=split)
+        self._compile = partial(compile_function, compute=stack.compute, out_shardings=split)
         self._compiled: Any = None
 
     def with_weights(self, tensors: Tensors) -> Callable[[Features], Features]:

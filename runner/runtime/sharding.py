@@ -46,8 +46,7 @@ class Shards:
 
     @classmethod
     def of(cls, nodes: Sequence[Node], devices: Sequence[Any], batch: int) -> "Shards":
-        """A CPU's cores are shared by threads within each kernel, so only accelerators divide the batch."""
-        most = 1 if devices[0].platform == "cpu" else min(len(devices), devices_that_repay(nodes, batch))
+        most = min(len(devices), devices_that_repay(nodes, batch))
         return cls(tuple(devices[: shard_count(nodes, most, batch)]), batch)
 
     @property

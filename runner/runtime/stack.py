@@ -68,6 +68,10 @@ class Stack:
         self._apply = jax.jit(self._infer)
         self.load(weights)
 
+    @property
+    def platform(self) -> str:
+        return str(self.devices[0].platform)
+
     def load(self, weights: Tensors) -> None:
         """Replace every tensor. Compiled code is kept."""
         self.params, self.state = {}, {}
@@ -105,13 +109,14 @@ class Stack:
         return jax.enable_x64(True) if self.compute.dtype == "float64" else nullcontext()
 
     def target(self, batch: int, *, train: bool = False, gradient: bool = False) -> Target:
-        precision = lax.Precision.HIGHEST if self.compute.precision == "highest" else lax.Precision.DEFAULT
-        tuned, platform = self.compute.lowering == "auto", self.devices[0].platform
+        precision = lax.Precision(self.compute.matmul_precision)
+        tuned, platform = self.compute.lowering == "auto", self.platform
         cpu = find_cpu(self.compute.storage_dtype, self.compute.cache) if tuned and platform == "cpu" else None
         return Target(platform, jnp.dtype(self.compute.dtype), precision, batch, tuned, cpu, train, train or gradient)
 
     def shards(self, batch: int) -> Shards:
-        return Shards.of(self.nodes, self.devices, batch)
+        """A CPU's cores are shared by threads within each kernel, so only accelerators divide a training batch."""
+        return Shards.of(self.nodes, self.devices[:1] if self.platform == "cpu" else self.devices, batch)
 
     def __call__(self, x: Any) -> Array:
         """Compiled inference on a batch of any size."""
@@ -132,7 +137,8 @@ class Stack:
         self._require_shapes(tensors)
         target = self.target(len(x), gradient=True)
         steps = plan(self.nodes, target)
-        return last_output(steps, pack(steps, tensors), x, Call(target))
+        with jax.default_matmul_precision(self.compute.matmul_precision):
+            return last_output(steps, pack(steps, tensors), x, Call(target))
 
     def program(self, batch: int, *, every_layer: bool = False) -> Program:
         """With `every_layer`, the program returns each layer's output by name, not the last alone."""
@@ -151,7 +157,7 @@ class Stack:
             # Packed as NumPy arrays, for which XLA has nothing to compile.
             packed = jax.device_put(pack(steps, jax.device_get(self.params | self.state)), sharding)
             if key not in self._compiled:
-                self._compiled[key] = compile_function(forward, packed, x, cache=self.compute.cache)
+                self._compiled[key] = compile_function(forward, packed, x, compute=self.compute)
         program = self._programs[key] = Program(self._compiled[key], packed, steps, target, x)
         return program
 
@@ -163,12 +169,12 @@ class Stack:
         """Where `gradient` wants its arguments: (replicated, sharded along the batch)."""
         return self.shards(batch).shardings
 
-    def gradient(self, loss: Loss, batch: int) -> Callable[..., Any]:
+    def gradient(self, loss: Loss, batch: int, shards: Shards | None = None) -> Callable[..., Any]:
         """A pure function (params, state, x, labels, key) -> (mean loss, new state, gradients), in training mode.
 
         `loss(outputs, labels)` gives one value per example. `labels` is any tree of arrays with a batch axis.
         """
-        shards = self.shards(batch)
+        shards = shards or self.shards(batch)
         target = self.target(shards.size, train=True)
         on_shard = partial(differentiate, plan(self.nodes, target), target, loss, None, shards)
 

@@ -35,7 +35,7 @@ class Stacks:
     ) -> None:
         """`config` is a job's resolved config, and `graphs` has its layers for each size of input."""
         self._layers, self._graphs, self._weights, self._cache = config["layers"], graphs, weights, cache
-        self._compute = Compute.parse({key: config[key] for key in Compute.model_fields})
+        self._compute = Compute.parse({key: config[key] for key in Compute.model_fields if key in config})
         self._first_shape = next(iter(graphs))
         self._tilings = plan_tilings(graphs)
         self._loaded: set[Shape] = set()

@@ -6,6 +6,7 @@ from typing import Any
 
 from runner.config.job_spec import JobSpec
 from runner.errors import ConfigError
+from runner.job.device_memory import require_device
 from runner.job.execution import execute
 from runner.job.preparation import prepare
 from runner.record.folder import lock
@@ -44,6 +45,7 @@ class TaskRunner:
                             require_unchanged(record["files"], job.files(self._cache), {})
                         if job.spec is not spec:
                             restate(job.spec, folder, record)
+                        require_device(job)
                         execute(job, folder, record, self._cache, tracker)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:

@@ -10,6 +10,7 @@ import optax
 from runner.config.training import Train
 from runner.graph.frozen import split_backbone
 from runner.graph.nodes import declared_weights
+from runner.jax_setup import on_host
 from runner.layers.base import Array
 from runner.lowering.step import Tensors
 from runner.runtime.compiler import compile_function
@@ -98,7 +99,7 @@ class TrainStep:
             tuple(jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=split) for one in targets),
             jax.ShapeDtypeStruct((len(Knobs._fields),), self._dtype, sharding=self._everywhere),
             jax.ShapeDtypeStruct((2,), np.uint32, sharding=self._everywhere),
-            cache=stack.compute.cache,
+            compute=stack.compute,
             donate_argnums=0,
             out_shardings=self._everywhere,
         )
@@ -109,7 +110,7 @@ class TrainStep:
             jax.device_get({key: tensors[key] for key, weight in self._changing.items() if weight.trainable == wanted})
             for wanted in (True, False)
         )
-        with jax.default_device(jax.devices("cpu")[0]):
+        with on_host():
             optimizer = self._init(_as_matrices(params))
         return Carry(params, state, jax.device_get(optimizer))
 
