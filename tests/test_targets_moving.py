@@ -135,5 +135,6 @@ def test_pictures_are_decoded_once_while_there_is_room(room, decodes, tmp_path, 
     epochs = batches(opened(tmp_path, target="input", training=True))
     for number in range(2):
         found = np.concatenate([batch.values[..., 0] for batch in epochs.epoch(number)])
-        np.testing.assert_allclose(found, x[np.arange(20) % 5 != 1][epochs.order(number).ravel()] / 255, atol=1e-7)
+        order = np.concatenate([plan.places for plan in epochs.plans(number)])
+        np.testing.assert_allclose(found, x[np.arange(20) % 5 != 1][order] / 255, atol=1e-7)
     assert len(decoded) == decodes

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import runner
 from runner.config.training import Augment
-from runner.training.augmentation import Augmenter
+from runner.training.augmentation import Augmenter, moved
 from runner.training.schedule import rate_share
 
 NET = {
@@ -230,8 +230,7 @@ def test_schedules():
 
 
 def augmented(examples, settings, rng):
-    augmenter = Augmenter(settings, examples.shape[1:-1])
-    return augmenter.move(examples, None, augmenter.draw(len(examples), rng), rng).values
+    return moved(examples, Augmenter(settings, examples.shape[1:-1]).draw(len(examples), rng, 0).of_values)
 
 
 def test_augmentation_draws_every_flip_and_shift_and_nothing_else():
@@ -254,7 +253,7 @@ def test_signals_and_volumes_are_shifted_along_every_axis(sizes):
         ].tobytes()
         for move in np.ndindex(*[3] * len(sizes))
     }
-    assert {moved.tobytes() for moved in found} == expected
+    assert {one.tobytes() for one in found} == expected
 
 
 def test_the_tuned_step_moves_the_weights_as_stock_lax_does():

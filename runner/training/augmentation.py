@@ -1,7 +1,7 @@
 """`train.augment`: random crops, flips, shifts and mixup, on any number of axes. Targets move with their inputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,20 +11,37 @@ from runner.config.training import Augment
 from runner.data.alignment import Alignment
 from runner.data.resampling import Span, resample
 from runner.data.targets import IGNORE
+from runner.layers.base import Array
 
 _STRETCH = 4 / 3  # A random crop's sides change their ratio by up to this factor.
+_NONE = Augment()
 
 
 class TrainBatch(NamedTuple):
-    values: np.ndarray
-    targets: np.ndarray
-    partners: np.ndarray | None = None  # Under mixup, the class numbers of the examples that were mixed in.
+    values: Array
+    targets: Array
+    partners: Array | None = None  # Under mixup, the class numbers of the examples that were mixed in.
     share: float = 1.0  # Of the loss, for `targets`. The rest is for `partners`.
 
 
 class Moves(NamedTuple):
     flipped: np.ndarray | None  # [N]
     offsets: np.ndarray | None  # [axes, N]: where each example's window starts.
+
+
+class Motion(NamedTuple):
+    """What is done to one array of a batch: first its crops, one span for each axis or none, then its moves."""
+
+    crops: Sequence[Span]
+    moves: Moves
+
+
+class Draw(NamedTuple):
+    """All the chance in augmenting one batch, so that the host and an accelerator do the same to it."""
+
+    of_values: Motion | None
+    of_targets: Motion | None  # None unless they are masks or images.
+    share: float | None  # Under mixup, of each example in its blend.
 
 
 class Augmenter:
@@ -40,39 +57,21 @@ class Augmenter:
         if alignment and settings.crop:
             alignment.require_whole_view("train.augment.crop")
 
-    def draw(self, count: int, rng: np.random.Generator) -> Moves:
-        """Recorded runs depend on the order and the shapes of these draws."""
+    def draw(self, count: int, rng: np.random.Generator, own_seed: np.random.SeedSequence) -> Draw:
+        """Moves come from `rng`, the rest from `own_seed`. Recorded runs depend on their order and shapes."""
+        if self._settings == _NONE:
+            return Draw(None, None, None)
+        own = np.random.default_rng(own_seed)
+        motion = Motion(self._draw_crops(count, own) if self._settings.crop else [], self._draw_moves(count, rng))
+        share = float(own.beta(alpha, alpha)) if (alpha := self._settings.mixup) else None
+        return Draw(motion, self._alignment and _followed(motion, self._alignment), share)
+
+    def _draw_moves(self, count: int, rng: np.random.Generator) -> Moves:
         flipped = rng.random(count) < 0.5 if self._settings.flip else None
         if not (reach := self._reach):
             return Moves(flipped, None)
         offsets = rng.integers(2 * reach + 1, size=(len(self._size), count)) - reach
         return Moves(flipped, offsets - np.fmod(offsets, np.array(self._steps)[:, None]))
-
-    def move(self, values: np.ndarray, targets: np.ndarray, moves: Moves, rng: np.random.Generator) -> TrainBatch:
-        """Crops, flips and shifts."""
-        crops = self._draw_crops(len(values), rng) if self._settings.crop else []
-        values = _moved(values, crops, moves)
-        if alignment := self._alignment:
-            is_mask = targets.dtype.kind == "i"
-            crops = crops and alignment.spans(crops, "train.augment.crop")
-            if moves.offsets is not None:
-                scale = np.array(alignment.scale, float)[:, None]
-                moves = moves._replace(offsets=np.rint(moves.offsets * scale).astype(int))
-            targets = _moved(targets[..., None], crops, moves)[..., 0] if is_mask else _moved(targets, crops, moves)
-        return TrainBatch(values, targets)
-
-    def mix(self, batch: TrainBatch, rng: np.random.Generator) -> TrainBatch:
-        """Blends each example with the one before it. The batch is already in random order."""
-        if not (alpha := self._settings.mixup):
-            return batch
-        share = float(rng.beta(alpha, alpha))
-
-        def blended(x: np.ndarray) -> np.ndarray:
-            return np.asarray(x * share + np.roll(x, 1, 0) * (1 - share), x.dtype)
-
-        if batch.targets.dtype.kind == "i":
-            return TrainBatch(blended(batch.values), batch.targets, np.roll(batch.targets, 1, 0), share)
-        return TrainBatch(blended(batch.values), blended(batch.targets))
 
     def _draw_crops(self, count: int, rng: np.random.Generator) -> list[Span]:
         axes = len(self._size)
@@ -84,9 +83,36 @@ class Augmenter:
         return [Span(rng.uniform(0, 1 - share) * n, share, n) for share, n in zip(shares, self._size, strict=True)]
 
 
-def _moved(x: np.ndarray, crops: Sequence[Span], moves: Moves) -> np.ndarray:
-    """`x` is [N, ..., W, C]."""
-    is_mask = x.dtype.kind == "i"
+def _followed(motion: Motion, alignment: Alignment) -> Motion:
+    """On the grid of the targets."""
+    crops, moves = motion
+    if moves.offsets is not None:
+        scale = np.array(alignment.scale, float)[:, None]
+        moves = moves._replace(offsets=np.rint(moves.offsets * scale).astype(int))
+    return Motion(crops and alignment.spans(crops, "train.augment.crop"), moves)
+
+
+def augmented(values: Array, targets: Array | None, draw: Draw, move: Callable[[Array, Motion], Array]) -> TrainBatch:
+    """Without `targets`, the values are their own. `move` takes [N, ..., W, C]; it is `moved` for NumPy's arrays."""
+    targets = values if targets is None else targets
+    values, has_classes = move(values, draw.of_values) if draw.of_values else values, targets.dtype.kind == "i"
+    if motion := draw.of_targets:
+        targets = move(targets[..., None], motion)[..., 0] if has_classes else move(targets, motion)
+    if (share := draw.share) is None:
+        return TrainBatch(values, targets)
+    xp = values.__array_namespace__()
+
+    def blended(x: Array) -> Array:
+        """Each example with the one before it. The batch is already in random order."""
+        return xp.asarray(x * share + xp.roll(x, 1, 0) * (1 - share), x.dtype)
+
+    if has_classes:
+        return TrainBatch(blended(values), targets, xp.roll(targets, 1, 0), share)
+    return TrainBatch(blended(values), blended(targets))
+
+
+def moved(x: np.ndarray, motion: Motion) -> np.ndarray:
+    (crops, moves), is_mask = motion, x.dtype.kind == "i"
     if crops:
         exact = x.dtype if is_mask else np.promote_types(x.dtype, np.float32)
         x = resample(x, crops, exact).astype(x.dtype, copy=False)

@@ -1,17 +1,25 @@
 """Each epoch's shuffled, augmented batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from runner.config.training import Train
+from runner.config.training import Augment, Train
 from runner.data.inputs import Split
 from runner.data.noise import draw_noise
 from runner.data.threads import map_ahead
-from runner.training.augmentation import Augmenter, Moves, TrainBatch
+from runner.training.augmentation import Augmenter, Draw, TrainBatch, augmented, moved
 
+T = TypeVar("T")
 _AUGMENTATION, _NOISE = 3, 4  # Streams of random numbers, after those of the input's own noise.
+
+
+class BatchPlan(NamedTuple):
+    places: np.ndarray  # Of its examples in the split.
+    draw: Draw
+    noise_key: tuple[int, ...]
 
 
 class TrainBatches:
@@ -19,35 +27,38 @@ class TrainBatches:
 
     def __init__(self, split: Split, settings: Train, seed: int, dtype: str) -> None:
         assert split.targets
-        self._split, self._seed, self._dtype, self._are_inputs = split, seed, dtype, split.targets.is_input
+        self.split, self.seed, self._dtype, self._are_inputs = split, seed, dtype, split.targets.is_input
         alignment = split.alignment if split.targets.are_spatial else None
         self._augmenter = Augmenter(settings.augment, split.shapes[0][:-1], alignment)
+        self.is_steady = settings.augment == Augment() and not split.spec.noise  # An example is the same each time.
         self.size = min(settings.batch_size, split.count)
         # The few examples that would make a short last batch sit that epoch out: one compiled step serves all.
         self.per_epoch = split.count // self.size
 
-    def order(self, number: int) -> np.ndarray:
-        """The examples of each step of that epoch, [steps, size]."""
-        return self._shuffle(number)[0]
+    def plans(self, number: int) -> Iterator[BatchPlan]:
+        """They depend on the seed and the epoch's `number` alone, so a resumed run ends on the same weights."""
+        rng = np.random.default_rng([self.seed, number])
+        order = rng.permutation(self.split.count)[: self.per_epoch * self.size].reshape(-1, self.size)
+        for step, places in enumerate(order):
+            own_seed = np.random.SeedSequence(self.seed, spawn_key=(_AUGMENTATION, number, step))
+            yield BatchPlan(places, self._augmenter.draw(self.size, rng, own_seed), (_NOISE, number, step))
+
+    def read(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Examples and their targets, or None if they are their own."""
+        values = self.split.take(places, self._dtype)
+        return values, None if self._are_inputs else self.split.take_targets(places, self._dtype)
+
+    def prefetched(self, make: Callable[[BatchPlan], T], number: int) -> Iterator[T]:
+        batch_bytes = self.size * math.prod(self.split.shapes[0]) * np.dtype(self._dtype).itemsize
+        return map_ahead(make, self.plans(number), batch_bytes, threads=2)
 
     def epoch(self, number: int) -> Iterator[TrainBatch]:
-        """Depends on the seed and `number` alone, which is what lets a resumed run end on the same weights."""
-        order, rng = self._shuffle(number)
-        plans = ((places, self._augmenter.draw(self.size, rng), (number, step)) for step, places in enumerate(order))
-        batch_bytes = self.size * math.prod(self._split.shapes[0]) * np.dtype(self._dtype).itemsize
-        return map_ahead(lambda plan: self._make(*plan), plans, batch_bytes, threads=2)
+        return self.prefetched(self._make, number)
 
-    def _shuffle(self, number: int) -> tuple[np.ndarray, np.random.Generator]:
-        rng = np.random.default_rng([self._seed, number])
-        return rng.permutation(self._split.count)[: self.per_epoch * self.size].reshape(-1, self.size), rng
-
-    def _make(self, places: np.ndarray, moves: Moves, step: tuple[int, int]) -> TrainBatch:
-        rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(_AUGMENTATION, *step)))
-        values = self._split.take(places, self._dtype)
-        targets = values if self._are_inputs else self._split.take_targets(places, self._dtype)
-        batch = self._augmenter.mix(self._augmenter.move(values, targets, moves, rng), rng)
-        if not self._split.spec.noise:
+    def _make(self, plan: BatchPlan) -> TrainBatch:
+        batch = augmented(*self.read(plan.places), plan.draw, moved)
+        if not self.split.spec.noise:
             return batch
         # Last, so that cropping does not smooth it and shifting does not repeat it.
-        noise = draw_noise(batch.values.shape, self._split.spec, self._seed, _NOISE, *step)
+        noise = draw_noise(batch.values.shape, self.split.spec, self.seed, *plan.noise_key)
         return batch._replace(values=(batch.values + noise).astype(self._dtype, copy=False))

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from runner.training.setup import Setup
 from runner.training.step import Carry, Constants, Knobs, TrainStep
 
 History = list[dict[str, Any]]
+_STEPS_AHEAD = 8  # Queued on the device, so that it never waits for the host. Each holds its batch.
 
 
 def train(setup: Setup) -> dict[str, Any]:
@@ -90,17 +92,17 @@ def _run_epoch(
             recent.clear()
         setup.progress(f"epoch {epoch + 1}/{settings.epochs}", index + 1, steps)
 
-    pending = None
-    for index, (features, targets, share) in enumerate(feed.epoch(epoch)):
+    pending: deque[tuple[int, Any, float]] = deque()
+    for index, (features, targets, share) in enumerate(feed.epoch(epoch, step.compiled.memory or 0)):
         lr = settings.lr * rate_share(settings.schedule, first + index, settings.epochs * steps, warmup)
         draw = (setup.experiment.seed, first + index)
         carry, measured = step(carry, constants, features, targets, Knobs.of(settings, lr, share), draw)
-        # One step behind, and no more, so that the device never waits for the host.
-        if pending is not None:
-            collect(*pending)
-        pending = index, measured, lr
-    assert pending
-    collect(*pending)
+        measured.copy_to_host_async()
+        pending.append((index, measured, lr))
+        while pending and (len(pending) > _STEPS_AHEAD or pending[0][1].is_ready()):
+            collect(*pending.popleft())
+    while pending:
+        collect(*pending.popleft())
     line = {"epoch": epoch + 1, "step": first + steps, **whole.scores(), "lr": lr, "grad_norm": whole.gradient_norms()}
     return jax.tree.map(np.array, carry), line
 
