@@ -16,6 +16,9 @@ from runner.record.sweep_folder import SPARE, SWEEP
 
 LATEST = "latest"
 OUTPUTS = "outputs"
+_HEAD = ("status", "started", "overrides", "swept", "timing", "metrics", "jobs")
+_SAMPLES = '"samples_ms": ['
+_DECODER = json.JSONDecoder()
 
 
 class Entry(NamedTuple):
@@ -24,7 +27,7 @@ class Entry(NamedTuple):
     folder: Path
     is_sweep: bool
     started: datetime
-    head: dict[str, Any]  # The start of its record, or its header; not validated, and empty if unreadable.
+    head: dict[str, Any]  # A few fields of its record or header; not validated, and empty if unreadable.
 
     @property
     def status(self) -> str:
@@ -46,12 +49,19 @@ def find_folders(root: Path) -> Iterator[tuple[Path, bool]]:
 
 def entry_of(folder: Path, is_sweep: bool) -> Entry:
     with suppress(OSError, ValueError, RecursionError, KeyError, TypeError):
-        content = (folder / (SWEEP if is_sweep else RESULT)).read_bytes()
-        # The list of files that follows can be megabytes long.
-        start, cut, _ = content.partition(b',\n  "files": ')
-        head = json.loads(start + b"}" if cut and content.endswith((b"\n}", b"\n}\n")) else content)
+        head = _read_head((folder / (SWEEP if is_sweep else RESULT)).read_bytes().decode())
         return Entry(folder, is_sweep, datetime.fromisoformat(head["started"]).astimezone(UTC), head)
     return Entry(folder, is_sweep, datetime.fromtimestamp(folder.stat().st_mtime, UTC), {})
+
+
+def _read_head(text: str) -> dict[str, Any]:
+    """Our files start a line with each top-level key, so the long lists of layers, samples and files go unread."""
+    if not (text.startswith('{\n  "format"') and text.endswith(("\n}", "\n}\n"))) or "\0" in text:
+        return dict(json.loads(text))
+    if (start := text.find(_SAMPLES)) >= 0:
+        text = text[: start + len(_SAMPLES)] + text[text.index("]", start) :]
+    places = {key: text.find(f'\n  "{key}": ') for key in _HEAD}
+    return {key: _DECODER.raw_decode(text, text.index(":", at) + 2)[0] for key, at in places.items() if at >= 0}
 
 
 def job_entries(sweep: Path) -> list[Entry]:
