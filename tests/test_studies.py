@@ -88,6 +88,7 @@ def test_latest_is_the_first_line_of_ls_wherever_a_folder_is_asked_for(monkeypat
     sweep = runner.run(TRAINED | {"name": "池\x1b"}, ["train.epochs=0", "weights=latest", "seed=0,1"], multirun=True)
     in_process("resume", "latest", "seed=2")  # The sweep itself is the latest by now.
     assert record_of(sweep.dir / "2")["settings"]["weights"] == str(trained.dir)
+    assert runner.build(TRAINED["layers"], (1, 8, 8, 1), weights="latest")  # Nor has the sweep any weights.
     assert runner.load("latest/1").dir == sweep.dir / "1" and runner.load("latest/latest").dir == sweep.dir / "2"
     lines = [line.split() for line in in_process("ls").stdout.splitlines()]
     assert [Path(line[0].strip("'")).absolute() for line in (*lines[:2], lines[3])] == [

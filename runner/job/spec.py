@@ -9,7 +9,6 @@ from runner.job.inheritance import expand_declared, inherit
 from runner.record.finding import named_weights
 from runner.record.paths import absolute, map_paths
 from runner.record.stored_model import StoredModel
-from runner.record.tracking.tracker import require_tracker
 from runner.tasks.choice import loss_name
 
 
@@ -25,7 +24,6 @@ def resolve_spec(declaration: Declaration, swept: dict[str, Any] | None = None) 
 def own_spec(declaration: Declaration, swept: dict[str, Any] | None = None) -> JobSpec:
     """Validates every setting. Shapes, and the files that give them, are `prepare`'s."""
     experiment = declaration.experiment
-    require_tracker(experiment.track)
     expansion = expand_declared(declaration)
     other_launchers = {"ray", "slurm"} - {experiment.launcher}
     config = experiment.model_dump(mode="json", exclude={"layers", *other_launchers})

@@ -106,4 +106,9 @@ def named_weights(text: str, out: str = OUTPUTS) -> str:
 
 
 def _may_have_weights(entry: Entry) -> bool:
-    return entry.is_sweep or record_or_damage(entry.folder)["settings"].get("train.epochs") != 0
+    runs = (job_entries(entry.folder) if entry.is_sweep else []) or [entry]
+    return any(not run.head or run.is_sweep or _epochs(run) != 0 for run in runs)
+
+
+def _epochs(run: Entry) -> int | None:
+    return record_or_damage(run.folder)["settings"].get("train.epochs")

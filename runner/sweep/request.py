@@ -20,6 +20,7 @@ from runner.config.sweep import LABEL, Search, Sweep, sweep_of
 from runner.errors import ConfigError, brief
 from runner.job.spec import resolve_spec
 from runner.record.finding import LATEST, OUTPUTS, named_weights
+from runner.record.tracking.tracker import require_tracker
 
 _FOR_THE_WHOLE_SWEEP = ("launcher", "workers", "out", "ray", "slurm", "sweep", "track")
 
@@ -34,7 +35,9 @@ class Point:
     search: Search | None = None
 
     def spec(self) -> JobSpec:
-        return resolve_spec(declare(self.tree, self.overrides), self.swept)
+        declaration = declare(self.tree, self.overrides)
+        require_tracker(declaration.experiment.track)
+        return resolve_spec(declaration, self.swept)
 
 
 class _Case(NamedTuple):
