@@ -195,6 +195,13 @@ def test_a_setting_that_follows_the_seed_splits_no_sweep_and_pools_no_two():
     ]
 
 
+def test_runs_on_a_file_that_was_edited_in_between_are_not_averaged():
+    for seed, value in enumerate((1, 1, 2)):
+        np.save("x.npy", np.full((2, 2), value))
+        runner.run(TINY, ["input.source=x.npy", f"seed={seed}"])
+    assert sorted((row["n"], row["output_mean_mean"]) for row in table("outputs")) == [("1", "2.0"), ("2", "1.0")]
+
+
 def test_the_winner_follows_the_metrics_direction():
     rows = [
         {"status": "completed", "k": k, "seed": s, "test_rmse": k + s / 9, "test_psnr": k * s}

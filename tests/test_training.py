@@ -3,6 +3,7 @@ import json
 import signal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from commands import QUICK, cli, folder_of, record_of, refusal, rows_of, start, wait_for, write_config
@@ -10,6 +11,8 @@ from safetensors.numpy import load_file
 
 import runner
 from runner.config.training import Augment
+from runner.runtime.sharding import Shards
+from runner.runtime.stack import Stack
 from runner.training.augmentation import Augmenter, moved
 from runner.training.schedule import rate_share
 
@@ -129,6 +132,14 @@ def test_momentum_is_used_by_every_optimizer_and_0_is_its_usual_one(optimizer, u
     config = {"input": {"source": "points.npz"}, "layers": LINEAR, "train": {"epochs": 3, "optimizer": optimizer}}
     unset, typed, other = (weights(runner.run(config, [f"train.momentum={m}", *QUICK]).dir) for m in (0, usual, 0.5))
     assert unset == typed != other
+
+
+def test_training_metrics_count_each_example_once_on_shards_that_repeat_some(monkeypatch):
+    config = NET | {"layers": [{"type": "dense", "units": 10}], "train": {"epochs": 1, "batch_size": 33}}
+    alone = history(runner.run(config, ["lowering=plain"]).dir)[0]
+    monkeypatch.setattr(Stack, "shards", lambda stack, batch: Shards(tuple(jax.devices()[:2]), batch))
+    sharded = history(runner.run(config, ["lowering=plain"]).dir)[0]
+    assert (sharded["accuracy"], sharded["f1"]) == (alone["accuracy"], alone["f1"])
 
 
 def test_16_bit_training_keeps_float32_weights():

@@ -86,7 +86,7 @@ def resume(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     launch = _fixed(item for item in parsed if _is_about_launching(item))
     additions = [item for item in parsed if not _is_about_launching(item)]
     if parsed and not is_sweep(folder):
-        raise ConfigError(f"{parsed[0].key}: resume takes overrides only for a sweep; rerun takes any key")
+        raise ConfigError(f"{parsed[0].key}: only a sweep can be extended, and {folder} is none; rerun takes any key")
     if options.dry_run and not additions:
         raise ConfigError("--dry-run shows the jobs that new values would add; name some, as in 'seed=range(5)'")
     with imports_allowed(options.allow_import):

@@ -1,5 +1,6 @@
 """Runs from several folders as one study: which are seeds of one setting, and what each setting is compared with."""
 
+import hashlib
 import json
 import re
 from collections import Counter
@@ -20,6 +21,7 @@ from runner.record.wording import plain_setting
 # They do not change what a run computes.
 _INCIDENTAL = ("seed", "name", "cache", "check", "launcher", "workers", "timing", "save")
 _FAMILY = "folder"  # The column that holds a job's sweep, or a single run itself.
+_CONTENT = "files"
 
 
 def pooled_settings(folders: Sequence[Path], where: Sequence[str] = ()) -> list[Setting]:
@@ -41,20 +43,27 @@ def pooled_settings(folders: Sequence[Path], where: Sequence[str] = ()) -> list[
             keys += [_FAMILY] * _varies(completed, key, [*keys, "seed"])
         elif _varies(completed, key, keys):
             keys.append(key)
-    # Where a job never started, there is no telling what its unswept settings are.
-    known = [row for row in rows if found[Path(row["dir"])]["settings"] or {"name", _FAMILY, *swept} >= set(keys)]
+    # A job that did not complete may never have recorded its unswept settings.
+    known = rows if {"name", _FAMILY, *swept} >= set(keys) else completed
     return settings_of(known, keys or swept_settings or ["name"])
 
 
 def _row(folder: Path, record: Record, swept: Sequence[str]) -> Row:
     """A key that one folder sweeps may have been typed as a fixed override in another."""
     family = folder.parent if is_sweep(folder.parent) else folder
-    row = flat_row(folder, record) | {_FAMILY: f"{family.parent.name}/{family.name}"}
+    row = flat_row(folder, record) | {_FAMILY: f"{family.parent.name}/{family.name}", _CONTENT: _content_hash(record)}
     for text in record["overrides"]:
         key = text.partition("=")[0].lstrip("+")
         if key in swept and key not in (record["swept"] or {}) and isinstance(typed := parse_override(text), Override):
             row[key] = typed.value
     return {key: plain_setting(key, value) for key, value in row.items()}
+
+
+def _content_hash(record: Record) -> str:
+    """A dataset or a custom layer may have been edited between two runs that name it alike."""
+    code = record["env"]["layer_code"].values() if record["env"] else ()
+    hashes = sorted([*(entry["sha256"] for entry in record["files"]), *filter(None, code)])
+    return "#" + hashlib.sha256("".join(hashes).encode()).hexdigest()[:8]
 
 
 def _unswept_keys(rows: Sequence[Row], records: Sequence[Record]) -> Iterator[str]:
@@ -63,6 +72,7 @@ def _unswept_keys(rows: Sequence[Row], records: Sequence[Record]) -> Iterator[st
         is_telling = key.endswith(".type") or _varies([row for row in rows if key in row], key)
         if is_telling and key.partition(".")[0] not in _INCIDENTAL:
             yield key
+    yield _CONTENT
 
 
 def _varies(rows: Sequence[Row], key: str, fixed: Sequence[str] = ()) -> bool:
