@@ -131,7 +131,11 @@ def test_a_gate_passes_only_on_values_that_it_could_judge(make_run):
     in_process("compare", good, poor, "--fail-on", "output_gap>0", "--fail-on", "status!=completed")
     for other, reason in ((poor, "has test_accuracy 0.85"), (blank, "has no test_accuracy"), (failed, "is failed")):
         assert reason in in_process("compare", good, other, *gate, "--top", 1, code=1).stderr
-    in_process("compare", good, "--fail-on", "time_ratio>1.1", code=1)
+    old, *new = (make_run(name, swept={"seed": seed}) for name, seed in (("old/0", 0), ("new/0", 0), ("new/1", 1)))
+    in_process("compare", old, new[0], "--fail-on", "differs")
+    for lacking_a_baseline in ([good], [old, *new]):
+        in_process("compare", *lacking_a_baseline, "--fail-on", "differs", code=1)
+        in_process("compare", *lacking_a_baseline, "--fail-on", "output_gap>0.1", code=1)
     for mistake in (
         "test_acuracy<0.9",
         "test_accuracy<0,9",

@@ -24,7 +24,10 @@ from runner.tasks.metrics import SPLITS, leading_keys
 
 _MEASURES = ("median_ms", "time_ratio", "time", "output", "output_gap")
 # The column that each judges, and the verdicts that pass.
-_VERDICT_GATES = {"slower": ("time", ("within noise", "faster")), "differs": ("output", ("identical", "close"))}
+_VERDICT_GATES: dict[str, tuple[str, Sequence[str] | None]] = {
+    "slower": ("time", ("within noise", "faster")),
+    "differs": ("output", ("identical", "close")),
+}
 _MOST_KEYS = 8  # With more settings that differ, the terminal shows the runs' overrides in their place.
 _WIDEST_CELL = 60
 
@@ -111,18 +114,24 @@ def _brief(value: object) -> object:
 
 def _judge(gate: str, rows: Sequence[Row]) -> str | None:
     """What stops the gate from passing. It never passes on a run that could not be judged."""
-    compared = [row for row in rows if row.get("time") != "baseline" or row["status"] != "completed"]
     if gate in _VERDICT_GATES:
         column, passing = _VERDICT_GATES[gate]
-        faults = [(row["run"], None if row.get(column) in passing else "does not") for row in compared]
-        first = next((run for run, fault in faults if fault), None)
+        condition = Condition(column, "=", gate)
+    elif gate.isidentifier():
+        raise ConfigError(f"--fail-on: {gate} is not a gate; write slower, differs, or one like 'median_ms>5'")
     else:
-        if gate.isidentifier():
-            raise ConfigError(f"--fail-on: {gate} is not a gate; write slower, differs, or one like 'median_ms>5'")
-        condition = Condition.parse(gate, [*columns(rows), *VERDICT_COLUMNS], "--fail-on")
+        condition, passing = Condition.parse(gate, [*columns(rows), *VERDICT_COLUMNS], "--fail-on"), None
         condition.require_decidable(rows, "--fail-on")
-        judged = (compared or rows) if condition.key in VERDICT_COLUMNS else rows
-        faults = [(row["run"], condition.fault(row)) for row in judged]
-        first = next((f"{run}, which {fault}" for run, fault in faults if fault), None)
-    failing = sum(fault is not None for _, fault in faults)
-    return first and f"--fail-on {gate}: {failing} of {len(faults)} runs do not pass, first {first}"
+    if condition.key in VERDICT_COLUMNS:
+        rows = [row for row in rows if row.get("time") != "baseline" or row["status"] != "completed"] or rows
+    faults = [f"{row['run']}, which {fault}" for row in rows if (fault := _fault(row, condition, passing))]
+    return f"--fail-on {gate}: {len(faults)} of {len(rows)} runs do not pass, first {faults[0]}" if faults else None
+
+
+def _fault(row: Row, condition: Condition, passing: Sequence[str] | None) -> str | None:
+    if row["status"] != "completed":
+        return f"is {row['status']}"
+    if (value := row.get(condition.key)) is None and condition.wanted != "null":
+        return f"has no {condition.key}"
+    is_failing = value not in passing if passing else condition.holds(row)
+    return f"has {condition.key} {strict_json(value)}" if is_failing else None

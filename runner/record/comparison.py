@@ -50,8 +50,8 @@ def compare(folders: Sequence[Path], where: Sequence[str], margin: float, judge:
     is_paired = any(run.source != runs[0].source and run.record["swept"] and _swept(run) in twins for run in runs)
     first = next((run for run in runs if run.record["status"] == "completed"), runs[0])
     for run in runs:
-        baseline = twins.get(_swept(run), run) if is_paired else first
-        run.row.update(_verdicts(run, baseline, margin, judge))
+        baseline = twins.get(_swept(run)) if is_paired else first
+        run.row.update(_verdicts(run, baseline, margin, judge) if baseline else {})
     return [run.row for run in runs], _differing_keys(runs)
 
 

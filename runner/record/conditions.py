@@ -60,14 +60,6 @@ class Condition:
         if is_ordering and has_number and (others := [value for value in values if not is_number(value)]):
             raise ConfigError(f"{option}: {self.key} holds values that are not numbers, such as {shown(others[0])}")
 
-    def fault(self, row: Row) -> str | None:
-        """Why the run does not pass this gate, if it does not. One that cannot be judged does not."""
-        if row["status"] != "completed" and self.key != "status":
-            return f"is {row['status']}"
-        if (value := row.get(self.key)) is None and self.wanted != "null":
-            return f"has no {self.key}"
-        return f"has {self.key} {json.dumps(value, ensure_ascii=False)}" if self.holds(row) else None
-
 
 def require_column(key: str, known: Iterable[str], option: str) -> None:
     if key not in (names := list(known)):
