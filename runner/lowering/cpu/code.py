@@ -15,7 +15,7 @@ from runner.lowering.cpu.values import Bool, Index, Int, Pointer, Value, Vector,
 CACHE_LINE = 64  # Bytes.
 
 
-def ceil_div(total: Any, part: int) -> Any:
+def ceil_div(total: Any, part: Any) -> Any:
     return (total + (part - 1)) // part
 
 
