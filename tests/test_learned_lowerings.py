@@ -141,6 +141,9 @@ def test_ties_and_blank_cells_behind_winograd_get_the_exact_gradient(background)
     assert stack.lowerings(16, train=True)["conv2"] == "winograd"
     found, expected = (jax.tree.leaves(pullbacks(each)(x, normal((16, 10), 1))) for each in (stack, exact))
     assert max(map(relative_error, found, expected)) < 1e-5
+    # Training lets rounding break ties, which must make no difference to the weights.
+    summed = [len(x) * mean for mean in jax.tree.leaves(trainer(stack, x)()[2])]
+    assert max(map(relative_error, summed, expected[2:])) < 1e-5
 
 
 POOLED = [(conv(6, 5), (3, 15, 14, 1)), (conv(40), (3, 21, 22, 40)), (conv(9, groups=3), (2, 9, 8, 7, 6))]

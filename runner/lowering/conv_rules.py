@@ -112,7 +112,8 @@ def convolution(nodes: Sequence[Node], target: Target) -> Step | None:
             activations = chain.activations_for(target, keeping_order=True)
     flipped = transposed or (is_learned and bool(getattr(layer, "flip", False)))
     epilogue = Epilogue(activations, pool.layer.kind if pool else None)
-    operation = Convolution(cpu, geometry, epilogue, transposed, flipped, not is_learned, target.gradient)
+    needs = {"exact": not is_learned, "weights_change": target.gradient, "keeps_ties": target.input_gradient}
+    operation = Convolution(cpu, geometry, epilogue, transposed, flipped, **needs)
 
     def pack(tensors: Tensors) -> tuple[Any, Array | None]:
         weights, bias = _weights(head, norm, tensors, target)

@@ -18,6 +18,8 @@ class Target:
     cpu: Cpu | None = None  # What kernels are generated for. None where layers keep stock JAX.
     train: bool = False  # Batch statistics and dropout are on.
     gradient: bool = False  # The plan must be differentiable.
+    # The input's gradient may be asked for. Unlike the weights', it shows which of two equal windows won a max pool.
+    input_gradient: bool = False
 
     @property
     def exact_cpu(self) -> Cpu | None:

@@ -112,7 +112,8 @@ class Stack:
         precision = lax.Precision(self.compute.matmul_precision)
         tuned, platform = self.compute.lowering == "auto", self.platform
         cpu = find_cpu(self.compute.storage_dtype, self.compute.cache) if tuned and platform == "cpu" else None
-        return Target(platform, jnp.dtype(self.compute.dtype), precision, batch, tuned, cpu, train, train or gradient)
+        dtype = jnp.dtype(self.compute.dtype)
+        return Target(platform, dtype, precision, batch, tuned, cpu, train, train or gradient, input_gradient=gradient)
 
     def shards(self, batch: int) -> Shards:
         """A CPU's cores are shared by threads within each kernel, so only accelerators divide a training batch."""

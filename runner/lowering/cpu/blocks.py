@@ -243,9 +243,13 @@ class Pixels:
         """A box of outputs, from its first one on. Along each axis they lie `gaps` apart."""
         pooled = [step * axis.pool for step, axis in zip(self._blocks.window_steps, self._blocks.axes, strict=True)]
         with loops(self.code, counts) as cell:
-            cell, at = [index * gap for index, gap in zip(cell, gaps, strict=True)], self.count.value
-            self._windows[at], self._pixels[at] = window + dot(cell, pooled), pixel + dot(cell, steps)
-            self.count.value = at + 1
+            cell = [index * gap for index, gap in zip(cell, gaps, strict=True)]
+            self.append(window + dot(cell, pooled), pixel + dot(cell, steps))
+
+    def append(self, window: Index, pixel: Index) -> None:
+        at = self.count.value
+        self._windows[at], self._pixels[at] = window, pixel
+        self.count.value = at + 1
 
     def add_block(self, origin: Sequence[Index], phase: Index = 0, side: int = 1) -> None:
         """One for every `side` along the last axis."""

@@ -28,14 +28,15 @@ class Convolution:
     transposed: bool = False
     flipped: bool = False  # The weights' taps are in reverse.
     exact: bool = False  # Whole numbers must give whole numbers.
-    for_gradient: bool = False  # The weights are packed in each call, and equal windows must tie.
+    weights_change: bool = False  # They are packed in each call.
+    keeps_ties: bool = False  # Equal windows must give equal sums.
 
     @cached_property
     def kernel(self) -> Direct:
         direct = Direct(self.cpu, self.geometry, self.epilogue)
-        # The guard cannot see ties between dilated windows.
-        must_be_direct = self.exact or (self.for_gradient and any(axis.dilation > 1 for axis in self.geometry.axes))
-        return direct if must_be_direct else winograd.quickest(direct, weights_change=self.for_gradient)
+        if self.exact:
+            return direct
+        return winograd.quickest(direct, weights_change=self.weights_change, keeps_ties=self.keeps_ties)
 
     def pack(self, weights: Array) -> Any:
         return self.kernel.pack(weights, swapped=self.transposed, flipped=self.flipped)
@@ -88,7 +89,7 @@ class Convolution:
             before_activation, sums = Pullback(self.cpu, dy.shape, activation, int(wants_bias))(dy, y, None, None)
             dz = before_activation if activation else dy
             bias_gradient = Totals(self.cpu, dy.shape)(sums) if wants_bias else None
-        adjoint = replace(self, geometry=self.geometry.adjoint(), epilogue=Epilogue())
+        adjoint = replace(self, geometry=self.geometry.adjoint(), epilogue=Epilogue(), keeps_ties=False)
         adjoint = replace(adjoint, transposed=not self.transposed, flipped=not self.flipped)
         unpooled = dz if winners is None else (dz, winners)
         dx = adjoint(unpooled, adjoint.pack(weights)).reshape(x.shape) if wants_x else None

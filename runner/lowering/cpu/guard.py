@@ -1,7 +1,7 @@
-"""Deciding, tile by tile, whether Winograd's rounding keeps within the accuracy rule.
+"""Deciding, window by window, whether Winograd's rounding keeps within the accuracy rule.
 
 The rule allows a cell an error of 1e-4 S, where S is the sum of |weight x value| over its window. Winograd's error
-follows the whole tile instead. So a tile passes if, in each window, a lower bound on S outweighs that error.
+follows the whole tile instead. So a window passes if a lower bound on its S, its floor, outweighs that error.
 
 The bound: for any small t, S >= t |x|_1 - |max(t - |w|, 0)|_2 |x|_2. The second term is the most that the values can
 lose by falling on the weights under t, so pruned filters, and windows ruled by one value, fail. Each channel's values
@@ -107,11 +107,13 @@ def filter_limits(weights: Pointer, scales: Pointer, shape: Sequence[int], gain:
 
 
 class Guard:
-    """Measures a staged block, and then judges its tiles."""
+    """Measures a staged block, and then judges its windows."""
 
     def __init__(self, blocks: Blocks, staged: Pointer, depth: int, scales: Pointer) -> None:
         code, count = staged.code, math.prod(blocks.shape)
         self._code, self._blocks, self._count = code, blocks, count
+        # Staged pixels between a tile's neighbouring windows.
+        self.steps = [step * axis.dilation for step, axis in zip(strides(blocks.shape), blocks.axes, strict=True)]
         self._sums, self._squares, self._floors, self._energies = (code.scratch(count + code.lanes) for _ in range(4))
 
         def norms(pixel: Pointer) -> list[Vector]:
@@ -165,17 +167,16 @@ class Guard:
             first |= other
         return first
 
-    def passes(self, start: Index, sides: Sequence[int], counts: Sequence[Index]) -> Bool:
-        """Of the tile at a staged pixel. It has `sides` windows along each axis, of which `counts` give outputs."""
-        code, lowest = self._code, self._code.variable(_HUGE)
-        steps = [
-            step * axis.dilation for step, axis in zip(strides(self._blocks.shape), self._blocks.axes, strict=True)
-        ]
+    def tile_error(self, start: Index, sides: Sequence[int]) -> Vector:
+        """The least floor that makes a window safe, in the tile at a staged pixel with `sides` windows on each axis."""
         # The windows at its corners cover the tile.
-        corners = grid(
-            [min(side, 2) for side in sides], [step * (side - 1) for step, side in zip(steps, sides, strict=True)]
-        )
-        energies = [(self._energies + start).broadcast(corner) for corner in corners]
+        reaches = [step * (side - 1) for step, side in zip(self.steps, sides, strict=True)]
+        energies = [(self._energies + start).broadcast(at) for at in grid([min(side, 2) for side in sides], reaches)]
+        return self._by_tile * sum(energies[1:], energies[0]).sqrt()
+
+    def passes(self, start: Index, counts: Sequence[Index], error: Vector) -> Bool:
+        """Whether every window is safe in a box of a tile, with so many along each axis."""
+        code, lowest = self._code, self._code.variable(_HUGE)
         with loops(code, counts) as cell:
-            lowest.value = lowest.value.at_most(self._floors.broadcast(start + dot(cell, steps)))
-        return (lowest.value >= self._by_tile * sum(energies[1:], energies[0]).sqrt()).any()
+            lowest.value = lowest.value.at_most(self._floors.broadcast(start + dot(cell, self.steps)))
+        return (lowest.value >= error).any()

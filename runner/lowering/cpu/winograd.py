@@ -1,6 +1,6 @@
 """Winograd convolution. An item takes a block of tiles through transform, products and epilogue, all in cache.
 
-A tile that the guard turns down goes to the direct kernel, alone.
+The direct kernel then works out the outputs that the guard turns down, over what their tile gave.
 """
 
 import math
@@ -26,6 +26,10 @@ _LEAST_CHANNELS, _LEAST_COST = 12, 50_000  # Less does not repay the transforms,
 _MOST_CELLS, _MOST_GAIN = 216, 6.0  # Of a tile. With more gain, the guard would turn down ordinary data.
 
 
+def _times(counts: Sequence[Any], factors: Sequence[int]) -> list[Any]:
+    return [count * factor for count, factor in zip(counts, factors, strict=True)]
+
+
 def _sides(axis: Axis) -> list[int]:
     """The outputs that a tile could have along an axis."""
     if axis.stride > 1 or axis.size == 2 or (axis.dilation > 1 and axis.pool > 1):
@@ -34,11 +38,12 @@ def _sides(axis: Axis) -> list[int]:
     return [side for side in sides if side % axis.pool == 0 and (1 < side <= axis.size + 1 or axis.size == 1)]
 
 
-def quickest(direct: Direct, *, weights_change: bool) -> Direct:
+def quickest(direct: Direct, *, weights_change: bool, keeps_ties: bool) -> Direct:
     """Winograd's kernel with its best size of tile, if that should beat the direct one."""
     geometry, lanes = direct.geometry, direct.cpu.lanes
     is_wide = geometry.groups == 1 and min(geometry.inputs, geometry.outputs) >= _LEAST_CHANNELS
-    if not is_wide or geometry.taps == 1 or direct.cost < _LEAST_COST:
+    hides_ties = keeps_ties and any(axis.dilation > 1 for axis in geometry.axes)  # The guard cannot see those.
+    if not is_wide or hides_ties or geometry.taps == 1 or direct.cost < _LEAST_COST:
         return direct
     inputs, outputs = ceil_div(geometry.inputs, lanes), ceil_div(geometry.outputs, lanes)
 
@@ -54,7 +59,7 @@ def quickest(direct: Direct, *, weights_change: bool) -> Direct:
         )
 
     tilings = product(*map(_sides, geometry.axes))
-    kernels = [Winograd(direct.cpu, geometry, direct.epilogue, direct.for_gradient, sides) for sides in tilings]
+    kernels = [Winograd(direct.cpu, geometry, direct.epilogue, False, sides, keeps_ties) for sides in tilings]
     usable = [kernel for kernel in kernels if kernel.cells <= _MOST_CELLS and kernel.gain <= _MOST_GAIN]
     best = min(usable, key=winograd_time, default=None)
     return best if best and winograd_time(best) < 0.85 * time(geometry.pixels, geometry.taps, 0) else direct
@@ -102,6 +107,7 @@ class WeightTransform(Kernel):
 @dataclass(frozen=True)
 class Winograd(Direct):
     sides: tuple[int, ...] = ()  # The outputs of a tile along each axis, which lie `dilation` apart.
+    keeps_ties: bool = False  # Equal windows close together give equal sums.
 
     @property
     def name(self) -> str:
@@ -174,7 +180,7 @@ class Winograd(Direct):
         with code.when(self.is_new_block(item)):
             self.stage(staged, part, operands.x)
             guard = Guard(self.blocks, staged, self.geometry.depth, scales)
-            guard.bound_windows(limits, self.panels * self.width, keep_ties=self.for_gradient)
+            guard.bound_windows(limits, self.panels * self.width, keep_ties=self.keeps_ties)
             self._sort_tiles(part, staged, guard, tiles, refused)
             counts[0], counts[1] = tiles.count.value, refused.count.value
         tiles.count.value, refused.count.value = counts[0], counts[1]
@@ -189,7 +195,7 @@ class Winograd(Direct):
         return [step * axis.dilation for step, axis in zip(steps, self.geometry.axes, strict=True)]
 
     def _sort_tiles(self, part: Part, staged: Pointer, guard: Guard, tiles: "_Tiles", refused: Pixels) -> None:
-        """Transform the inputs of the tiles that pass, and list the outputs of the others."""
+        """List the outputs that the guard turns down, and transform the inputs of the tiles that have others."""
         code, axes = staged.code, self.geometry.axes
         lengths, first_pixel, steps = self.blocks.outputs(code, part.origin)
         gaps, pools = [axis.dilation for axis in axes], [axis.pool for axis in axes]
@@ -198,12 +204,18 @@ class Winograd(Direct):
             corner = [index * size + shift for index, size, shift in zip(unit, pooled_units, offset, strict=True)]
             each_axis = zip(lengths, corner, gaps, self.sides, pools, strict=True)
             counts = [code.minimum(ceil_div(n - at, gap), side // pool) for n, at, gap, side, pool in each_axis]
-            start = dot([at * pool for at, pool in zip(corner, pools, strict=True)], strides(self.blocks.shape))
-            passes = guard.passes(start, self.sides, [count * pool for count, pool in zip(counts, pools, strict=True)])
-            with code.when(passes):
-                tiles.add(staged + start * self.pitch, first_pixel + dot(corner, steps), counts)
-            with code.when(~passes):
-                refused.add(counts, start * self.pitch, first_pixel + dot(corner, steps), steps, gaps)
+            start, pixel = dot(_times(corner, pools), strides(self.blocks.shape)), first_pixel + dot(corner, steps)
+            error, refused_before = guard.tile_error(start, self.sides), refused.count.value
+            with code.when(~guard.passes(start, _times(counts, pools), error)), loops(code, counts) as cell:
+                window = start + dot(_times(cell, pools), guard.steps)
+                with code.when(~guard.passes(window, pools, error)):
+                    refused.append(window * self.pitch, pixel + dot(cell, self._output_steps()))
+            is_mostly_refused = (refused.count.value - refused_before) * 2 > math.prod(counts)
+            with code.when(~is_mostly_refused):
+                tiles.add(staged + start * self.pitch, pixel, counts)
+            with code.when(is_mostly_refused):
+                refused.count.value = refused_before
+                refused.add(counts, start * self.pitch, pixel, steps, gaps)
 
     def _finish_tiles(self, part: Part, tiles: "_Tiles", operands: Operands, results: Any) -> None:
         code, geometry = operands.weights.code, self.geometry
@@ -216,13 +228,13 @@ class Winograd(Direct):
             bias = None if operands.bias is None else operands.bias.load(channel, lanes)
             tiles.transform_back(number, vector, sums)
             with loops(code, counts) as cell:
-                first = sums + dot([index * pool for index, pool in zip(cell, pools, strict=True)], steps)
+                first = sums + dot(_times(cell, pools), steps)
                 at = (pixel + dot(cell, self._output_steps())) * geometry.outputs + channel
                 self.finish([first.load(offset) for offset in grid(pools, steps)], bias, at, lanes, operands, results)
 
 
 class _Tiles:
-    """The tiles of a block that pass the guard, in scratch: their transformed inputs, their products, their places."""
+    """The tiles of a block that are used, in scratch: their transformed inputs, their products, their places."""
 
     def __init__(self, code: Code, kernel: Winograd) -> None:
         self._code, self._kernel, most = code, kernel, kernel.tiles_in(kernel.blocks.extents)
