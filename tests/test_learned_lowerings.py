@@ -117,6 +117,17 @@ def test_winograd_beside_stars_of_every_brightness(size, shape):
     assert_accurate(stack(x), reference(stack, x), reference(stack, x, magnitudes(stack.params)), tolerance=3e-5)
 
 
+@pytest.mark.parametrize("distinct", [1, 3, 128, 256])
+def test_winograd_on_channels_that_are_all_alike(distinct):
+    """As behind a layer with constant weights. Nothing cancels, and equal terms all round the same way."""
+    shape, rng = (12, 16, 16, 256), np.random.default_rng(0)
+    stack, x = build([conv(16, bias=False)], shape), rng.lognormal(0, 2, (*shape[:-1], 1)).astype("float32")
+    stack.params["conv1.weight"] = rng.random((16, distinct, 3, 3))[:, np.arange(256) % distinct]
+    assert stack.lowerings(len(x))["conv1"] == "winograd"
+    expected = reference(stack, x.repeat(256, -1))
+    assert_accurate(stack(x.repeat(256, -1)), expected, expected)
+
+
 def test_ordinary_values_do_pass_winograds_guard():
     """Only a tile that passes rounds whole numbers."""
     stack, x = build([conv(32, bias=False)], (4, 24, 24, 32)), np.round(9 * normal((4, 24, 24, 32))).clip(0)

@@ -11,6 +11,7 @@ and weights are first rescaled in opposite ways, which leaves S as it is, so tha
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -24,7 +25,13 @@ from runner.lowering.cpu.values import Bool, Index, Int, Pointer, Vector
 _TOLERANCE, _ROUNDING = 1e-4, 2.0**-24  # float64 gets the same guard, and so is as much more accurate as it should be.
 _SMALL = 0.08  # t, as a share of a filter's mean weight.
 _MARGIN = 2.0  # On the typical error. The bound itself is 5 to 50 times below S, which covers the rarer ones.
+_ALIKE = 1e-4  # Weights that differ by a smaller share round alike.
+_HARMLESS_REPEATS, _REPEAT_MARGIN = 0.5, 4  # For each weight. Those that were stored in 16 bits recur by chance.
 _TINY_WEIGHT, _TINY_SQUARE, _HUGE = 1e-18, 1e-30, 1e38
+
+
+def _sum(vectors: Sequence[Vector]) -> Vector:
+    return reduce(Vector.__add__, vectors)
 
 
 def _across_lanes(combine: Callable[[Vector, Vector], Vector], vectors: Sequence[Vector]) -> Vector:
@@ -80,30 +87,29 @@ class ChannelScales(Kernel):
 def filter_limits(weights: Pointer, scales: Pointer, shape: Sequence[int], gain: float) -> tuple[Vector, Vector]:
     """For a vector of packed filters: by how much |x|_1 must exceed the norms of its window, and of its tile."""
     code, (_, taps, depth, width) = weights.code, shape
+    total, repeats, shortfall, peak = (code.variable(0.0) for _ in range(4))
 
-    def over_channels(fold: Callable[[list[Vector]], None]) -> None:
-        with code.loop(depth) as channel:
-            start, inverse = weights + channel * width, 1 / scales.broadcast(channel)
-            fold([(abs(start.load(tap * depth * width)) + _TINY_WEIGHT) * inverse for tap in range(taps)])
+    def magnitudes(channel: Index) -> list[Vector]:
+        return [abs((weights + channel * width).load(tap * depth * width)) for tap in range(taps)]
 
-    total, shortfall, peak = (code.variable(0.0) for _ in range(3))
-
-    def add(sizes: list[Vector]) -> None:
-        total.value += sum(sizes[1:], sizes[0])
-
-    def measure(sizes: list[Vector]) -> None:
-        short, squares = code.vector(0), code.vector(0)
-        for size in (size * per_small for size in sizes):
-            below = (1 - size).at_least(0)
-            short, squares = below.fma(below, short), size.fma(size, squares)
-        shortfall.value, peak.value = shortfall.value + short, squares.at_least(peak.value)
-
-    over_channels(add)
+    # Each channel is compared with one other, at all sorts of distances, to estimate how often a weight recurs.
+    partners = code.constants((np.arange(depth) + 1 + np.arange(depth) ** 2 % (depth - 1)) % depth)
+    with code.loop(depth) as channel:
+        sizes = magnitudes(channel)
+        total.value += (_sum(sizes) + taps * _TINY_WEIGHT) / scales.broadcast(channel)
+        pairs = zip(sizes, magnitudes(partners[channel]), strict=True)
+        repeats.value += _sum([code.where(abs(own - other) < own * _ALIKE, 1, 0) for own, other in pairs])
     per_small = taps * depth / _SMALL / total.value
-    over_channels(measure)
-    # Each addition over the channels rounds, and so does each transform.
-    error = _MARGIN * _ROUNDING * gain * math.sqrt(depth / 10 + 3)
-    return shortfall.value.sqrt(), peak.value.sqrt() * (error / _TOLERANCE)
+    with code.loop(depth) as channel:
+        factor = per_small / scales.broadcast(channel)
+        sizes = [(size + _TINY_WEIGHT) * factor for size in magnitudes(channel)]
+        shortfall.value += _sum([below * below for below in ((1 - size).at_least(0) for size in sizes)])
+        peak.value = _sum([size * size for size in sizes]).at_least(peak.value)
+    # The transforms round, and so does each addition over the channels, whose terms may all have one sign.
+    error = _MARGIN * _ROUNDING * gain * (1.7 + depth / 36)
+    # Equal terms, as from constant weights, all round the same way, so their errors add up in full.
+    copies = (repeats.value / taps - _HARMLESS_REPEATS).at_least(0).fma(_REPEAT_MARGIN, 1)
+    return shortfall.value.sqrt(), (peak.value * copies).sqrt() * (error / _TOLERANCE)
 
 
 class Guard:
@@ -147,7 +153,7 @@ class Guard:
         self._by_tile = worst[1].value
         with code.loop(0, self._count - taps[-1], code.lanes) as first:
             sums, squares = self._sums + first, self._squares + first
-            total, energy = (sum((each.load(tap) for tap in taps[1:]), each.load(taps[0])) for each in (sums, squares))
+            total, energy = (_sum([each.load(tap) for tap in taps]) for each in (sums, squares))
             floor = total - worst[0].value * energy.sqrt()
             self._floors.store(code.where(self._may_tie(sums), floor.at_most(0), floor) if keep_ties else floor, first)
             self._energies.store(energy, first)
@@ -172,7 +178,7 @@ class Guard:
         # The windows at its corners cover the tile.
         reaches = [step * (side - 1) for step, side in zip(self.steps, sides, strict=True)]
         energies = [(self._energies + start).broadcast(at) for at in grid([min(side, 2) for side in sides], reaches)]
-        return self._by_tile * sum(energies[1:], energies[0]).sqrt()
+        return self._by_tile * _sum(energies).sqrt()
 
     def passes(self, start: Index, counts: Sequence[Index], error: Vector) -> Bool:
         """Whether every window is safe in a box of a tile, with so many along each axis."""

@@ -30,8 +30,8 @@ class Packing(Kernel):
     """From [sets, filters, depth, taps] to [sets, panels, taps, depth, width].
 
     It transposes squares of a vector of filters by as many neighbouring weights. That is slow to compile, so the code
-    reads its sizes from an argument, and serves every layer with as many taps. With several taps, spare lanes repeat the
-    last filter, so that Winograd's guard may judge whole vectors.
+    reads its sizes from an argument, and serves every layer with as many taps. With several taps, spare lanes repeat
+    the last filter, so that Winograd's guard may judge whole vectors.
     """
 
     sets: int
