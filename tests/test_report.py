@@ -22,11 +22,11 @@ from runner.errors import ConfigError, ShapeError
 from runner.graph.expansion import expand
 from runner.graph.nodes import declared_weights, infer_shapes, reference_outputs
 from runner.report import example as examples
-from runner.report.colours import Scale
+from runner.report.colours import Scale, levels_of
 from runner.report.figures import Gallery
 from runner.report.forward_sums import forward_equation
 from runner.report.grids import grids
-from runner.report.layer_views import describe_planes
+from runner.report.layer_views import colour_picture, describe_planes
 from runner.report.maps import as_drawn, lines, maps
 from runner.report.page import make_report
 from runner.report.step_figures import saved_steps
@@ -131,7 +131,7 @@ def test_the_output_is_a_folder_or_a_page_and_old_figures_go():
 
 def test_the_scale_of_a_large_map_is_that_of_its_values_and_edges_survive_shrinking():
     stripes = np.zeros((1400, 1400, 1))
-    stripes[:, 0::6], stripes[:, 1::6] = 1.88, -1.88
+    stripes[:, 0::600], stripes[:, 1::600], stripes[:, 3::6] = 1.88, -1.88, 0.5
     picture, bar = maps(stripes).axes
     assert bar.get_ylim() == (-1.88, 1.88)
     assert picture.images[0].get_array()[..., :3].sum(-1).min() < 1  # The dark end of the scale.
@@ -148,6 +148,13 @@ def test_colour_channels_are_a_photo_until_a_learned_layer_mixes_them():
         assert image.getpixel((image.width // 2, image.height // 2)) == pytest.approx((200, 60, 20), abs=1)
     assert pictures["maps-conv2.png"].caption.endswith("in colour. Black is -0.784 and white is 0.784")
     assert "colour" not in pictures["maps-conv3.png"].caption
+
+
+def test_a_heavy_picture_is_light_in_the_page_and_exact_in_its_file():
+    noise = np.random.default_rng(0).random((600, 600, 3))
+    picture = colour_picture(Gallery(), "noise", noise, levels_of([noise]))
+    assert len(picture.uri) < len(picture.content)
+    assert len(Image.open(io.BytesIO(picture.content)).getcolors(10**6)) > 10_000
 
 
 def test_a_long_row_or_column_is_a_line():

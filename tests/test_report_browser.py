@@ -253,7 +253,7 @@ def test_printing_cuts_no_table(page, pages):
         page.emulate_media(media="print")
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
         assert page.evaluate(OVERFLOWING, "body *") == []
-        assert not Counter(on_screen) - Counter(page.evaluate(cells))
+        assert not Counter(filter(None, on_screen)) - Counter(page.evaluate(cells))
         assert page.evaluate("[...document.querySelectorAll('.scroll')].every(s => s.scrollHeight <= s.offsetHeight)")
     assert page.pdf(format="A4").startswith(b"%PDF")
     assert page.locator(".printed").count() == 0

@@ -149,13 +149,15 @@ def test_a_sweep_with_finished_failed_and_pending_jobs():
 
 def test_a_search():
     pytest.importorskip("optuna")
-    search = {"metric": "output_mean", "trials": 3, "space": {"set.activation.slope": {"low": 0.1, "high": 0.9}}}
+    space = {"set.activation.slope": {"low": 0.1, "high": 0.9}}
+    search = {"metric": "output_mean", "direction": "maximize", "trials": 3, "space": space}
     config = {"input": {"source": [[-1]]}, "layers": [{"type": "activation", "fn": "leaky_relu"}]}
     result = runner.run(config | {"sweep": {"search": search}}, QUICK)
     text, figures = report_of(result.dir)
     assert {"search.svg", "output_mean-by-set.activation.slope.svg"} <= figures
-    assert f"The best is job {np.argmin([row['output_mean'] for row in result.rows])}," in text
-    assert "has the lowest output mean" in text
+    best = max(result.rows, key=lambda row: row["output_mean"])
+    assert f"The best is job {best['job']}," in text
+    assert f"has the highest output mean: {best['output_mean']:.4g}." in text
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("w", [40]), ("dhw", [6, 8, 8])])

@@ -7,7 +7,6 @@ from runner.record.estimates import Estimate, Setting, having
 from runner.report.commands import command
 from runner.report.study import Study
 from runner.report.text import bounds, gap, score, title
-from runner.tasks.metrics import is_higher_better
 
 _ENOUGH_SEEDS = 5
 
@@ -29,9 +28,9 @@ def answer(study: Study) -> Answer | None:
     what = title(metric, with_unit=False) + study.timed_on(metric)
     value = score(metric, found.mean) + f", as the mean over {found.n} seeds" * (found.n > 1)
     if others:
-        extreme = "highest" if is_higher_better(metric) else "lowest"
-        close = [other for other in others if not _is_beaten(best.difference(other, metric), metric)]
-        details = [_lead(metric, best, others[0]), _verdict(study, close)]
+        extreme, sign = ("highest", 1) if study.maximizes else ("lowest", -1)
+        close = [other for other in others if not _is_beaten(best.difference(other, metric), sign)]
+        details = [_lead(metric, sign, best, others[0]), _verdict(study, close)]
         headline = f"{best.name} has the {extreme} {what}: {value}."
         result = Answer(headline, details, not close, _more_seeds(study) if close else None)
     else:
@@ -43,8 +42,9 @@ def answer(study: Study) -> Answer | None:
     return result
 
 
-def _lead(metric: str, best: Setting, second: Setting) -> str:
-    lead, sign = best.difference(second, metric), 1 if is_higher_better(metric) else -1
+def _lead(metric: str, sign: int, best: Setting, second: Setting) -> str:
+    """`sign` is 1 if more is better, and else -1."""
+    lead = best.difference(second, metric)
     ours, theirs = best.estimate(metric), second.estimate(metric)
     assert ours and theirs
     if ours.mean == theirs.mean:
@@ -76,8 +76,8 @@ def _more_seeds(study: Study) -> str | None:
     return command("resume", study.sweep.path.name, f"seed=range({count})")
 
 
-def _is_beaten(lead: Estimate | None, metric: str) -> bool:
-    return bool(lead and lead.excludes_zero and (lead.mean > 0) == is_higher_better(metric))
+def _is_beaten(lead: Estimate | None, sign: int) -> bool:
+    return bool(lead and lead.excludes_zero and sign * lead.mean > 0)
 
 
 def _span(metric: str, found: Estimate) -> str:

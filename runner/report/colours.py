@@ -23,14 +23,14 @@ class Scale:
     is_clipped: bool = False
 
     @classmethod
-    def of(cls, arrays: Sequence[np.ndarray], *, grey: bool = False) -> "Scale":
+    def of(cls, arrays: Sequence[np.ndarray], *, grey: bool = False, may_clip: bool = True) -> "Scale":
         """Blue to red around a white zero for values of both signs; otherwise dark to light, from zero."""
         values = np.concatenate([array[np.isfinite(array)] for array in arrays]).astype(float).clip(-LARGEST, LARGEST)
         low, high = float(values.min(initial=0)), float(values.max(initial=0))
         if grey:
             return cls(low, high if high > low else low + 1, "gray")
         largest = reach = max(-low, high) or 1.0
-        if values.size >= _CLIPPED_FROM:
+        if may_clip and values.size >= _CLIPPED_FROM:
             reach = float(np.quantile(np.abs(values), 0.995)) or largest
         return cls._reaching(reach, low < 0, reach < largest)
 

@@ -3,7 +3,6 @@
 import base64
 import io
 import re
-import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -53,7 +52,7 @@ _STYLE = {
 }
 _PAGE_PIXELS_PER_INCH = 120
 _SLIDE, _LEAST_DPI = (1280, 720), 200
-_HEAVY_BYTES = 400_000  # A larger image is cut to 256 colours, as many as a colour map has, and a third of the size.
+_HEAVY_BYTES = 400_000  # The page holds a larger PNG as a JPEG, at a fraction of the size.
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,11 @@ class Picture:
 
     @property
     def uri(self) -> str:
-        kind = "svg+xml" if self.file.endswith(".svg") else "png"
-        return f"data:image/{kind};base64,{base64.b64encode(self.content).decode()}"
+        kind, content = "svg+xml" if self.file.endswith(".svg") else "png", self.content
+        if kind == "png" and len(content) > _HEAVY_BYTES:
+            Image.open(io.BytesIO(content)).convert("RGB").save(jpeg := io.BytesIO(), "jpeg", quality=85, subsampling=0)
+            kind, content = "jpeg", jpeg.getvalue()
+        return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 class Gallery:
@@ -80,9 +82,6 @@ class Gallery:
         content, (width, height) = io.BytesIO(), figure.get_size_inches()
         dpi = max(_slide_scale(width, height), _LEAST_DPI)
         figure.savefig(content, format=kind, dpi=dpi, metadata={"Date": None} if kind == "svg" else None)
-        if kind == "png" and content.tell() > _HEAVY_BYTES:
-            image, content = Image.open(content).convert("RGB"), io.BytesIO()
-            image.quantize().save(content, "png")
         size = width * _PAGE_PIXELS_PER_INCH, height * _PAGE_PIXELS_PER_INCH
         return self._keep(content.getvalue(), size, name, kind, caption)
 
@@ -119,9 +118,14 @@ def report_style() -> Iterator[None]:
 
 def chart(x: str, y: str, height: float = 2.6, width: float = WIDTH) -> tuple[Figure, Axes]:
     figure = Figure((width, height), layout="constrained")
-    axes = figure.add_subplot(xlabel=label(x), ylabel=textwrap.fill(label(y, 60), 28))
+    axes = figure.add_subplot(xlabel=_axis_label(x), ylabel=_axis_label(y))
     axes.grid(axis="y")
     return figure, axes
+
+
+def _axis_label(text: str) -> str:
+    line = label(text, 60)
+    return line if len(line) <= 32 else line.replace(", ", ",\n", 1)
 
 
 def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str], title: str | None = None) -> None:

@@ -68,13 +68,15 @@ def _summary(layer: LayerFacts) -> str:
         return first.partition(":")[0]
     if layer["type"] not in _MAIN_TYPES:
         return layer["type"].rpartition(".")[2]
-    return ", ".join([f"{layer['type']} {first}", *(part for part in others if part.startswith("stride"))])
+    return ", ".join(
+        [f"{layer['type']} {first}", *(part for part in others if part.startswith(("stride", "dilation", "groups")))]
+    )
 
 
 def _block_of(name: str) -> str:
     """The outermost named block, or one copy of it: layer1.0 for layer1.0.downsample.1."""
     *blocks, _ = name.split(".")
-    return ".".join(blocks[: 2 if blocks[1:] and blocks[1].isdecimal() else 1])
+    return ".".join([*blocks[:1], *itertools.takewhile(str.isdecimal, blocks[1:])])
 
 
 def _readers(layers: Sequence[LayerFacts]) -> dict[str, set[str]]:

@@ -121,7 +121,7 @@ def _arrow(source: _Placed, target: _Placed, lane: float) -> str:
         # Straight down where the two overlap; right of the middle, which leaves room for a block's title.
         left, right = max(source.x, target.x), min(source.x + source.width, target.x + target.width)
         if left < right:
-            return f"M{left + (right - left) * 0.7:.0f} {bottom} V{top}"
+            return f"M{left + (right - left) * 0.85:.0f} {bottom} V{top}"
         start, end = source.x + source.width / 2, target.x + target.width / 2
         return f"M{start:.0f} {bottom} V{top - 11} H{end:.0f} V{top}"
     start, end = source.x + source.width, target.x + target.width

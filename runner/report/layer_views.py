@@ -12,7 +12,7 @@ from runner.layers.base import Arrays
 from runner.layers.conv import Conv
 from runner.layers.conv_transpose import ConvTranspose
 from runner.report.colour_layers import colour_levels
-from runner.report.colours import Levels, Scale
+from runner.report.colours import Levels
 from runner.report.equations import MOST_STEPS, Equation, is_small
 from runner.report.example import Example
 from runner.report.figures import Gallery, Picture
@@ -27,6 +27,7 @@ from runner.report.maps import (
     mosaic,
     photo,
     planes_of,
+    scale_of,
     shown_slices,
 )
 
@@ -86,7 +87,7 @@ def colour_picture(gallery: Gallery, name: str, y: np.ndarray, levels: Levels | 
     """Without `levels` it has a scale of its own, on which zero is grey if there are values of both signs."""
     shrunk, caption = np.stack(planes_of(y, blend=levels is not None), -1), f"{describe_planes(y)}, in colour"
     if levels is None:
-        scale = Scale.of([y])
+        scale = scale_of(y)
         levels, caption = scale.levels, f"{caption}. Black is {scale.low:.3g} and white is {scale.high:.3g}"
     return gallery.add(mosaic([photo(shrunk, levels)], largest=_PHOTO_INCHES), name, caption, "png")
 

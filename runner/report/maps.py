@@ -61,6 +61,11 @@ def _strongest(plane: np.ndarray) -> np.ndarray:
     return np.where(-low > high, low, high)
 
 
+def scale_of(values: np.ndarray, *, grey: bool = False) -> Scale:
+    """From all of a layer's values. Shrinking keeps the strongest, so a map that is shrunk needs their whole range."""
+    return Scale.of([values], grey=grey, may_clip=max(values.shape[:-1]) <= _MOST_PIXELS)
+
+
 def mosaic(
     planes: Sequence[np.ndarray], scale: Scale | None = None, largest: float = _LARGEST_TILE, per_row: int | None = None
 ) -> Figure:
@@ -117,9 +122,9 @@ def _write_numbers(axes: Axes, plane: np.ndarray, pixels: np.ndarray, box: tuple
 
 
 def maps(values: np.ndarray, *, grey: bool = False, largest: float = _LARGEST_TILE) -> Figure:
-    """An image's channels side by side, or a row of slices for each channel of a volume. The scale is that of all."""
+    """An image's channels side by side, or a row of slices for each channel of a volume."""
     per_row = None if values.ndim == 3 else len(shown_slices(values.shape, MOST_PLANES)[1])
-    return mosaic(planes_of(values, blend=grey), Scale.of([values], grey=grey), largest, per_row)
+    return mosaic(planes_of(values, blend=grey), scale_of(values, grey=grey), largest, per_row)
 
 
 def lines(values: np.ndarray, width: float = WIDTH) -> Figure:

@@ -42,21 +42,20 @@ def painted(mask: np.ndarray) -> np.ndarray:
 
 
 def panels(pictures: Mapping[str, np.ndarray], classes: Mapping[int, str] | None = None) -> Figure:
-    """Each is RGB, or a signal. Four make two rows. `classes` names the numbers that were `painted`."""
+    """Up to three in a row, or signals one below the other. `classes` names the numbers that were `painted`."""
     first = next(iter(pictures.values()))
     is_signal = first.ndim == 2
-    columns = 1 if is_signal else 2 if len(pictures) == 4 else len(pictures)
-    rows, side = -(-len(pictures) // columns), WIDTH / columns
+    rows, columns, side = (len(pictures), 1, WIDTH) if is_signal else (1, len(pictures), WIDTH / 3)
     height = 0.8 if is_signal else side * float(np.clip(first.shape[0] / first.shape[1], 0.3, 1.3)) - 0.08
-    figure = Figure((WIDTH, rows * (height + 0.26)), layout="constrained")
+    figure = Figure((side * columns, rows * (height + 0.26)), layout="constrained")
     for index, (title, values) in enumerate(pictures.items(), start=1):
         axes = figure.add_subplot(rows, columns, index)
-        axes.set_title(label(title, int(13 * side)), pad=4)
+        axes.set_title(label(title), pad=4)
         if values.ndim == 2:
             draw_lines(axes, values)
         else:
             axes.imshow(values)
-            axes.set(xticks=[], yticks=[])
+            axes.set(xticks=[], yticks=[], anchor="N")
             axes.spines[:].set(visible=True, linewidth=0.5)
     if classes and len(classes) <= _MOST_NAMED and not is_signal:
         colours = painted(np.array([*classes]).reshape(1, -1, 1))[0]

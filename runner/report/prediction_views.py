@@ -7,7 +7,6 @@ import numpy as np
 
 from runner.data.targets import IGNORE
 from runner.phrases import some
-from runner.record.wording import shown
 from runner.report.attributions import Attributions
 from runner.report.colours import levels_of
 from runner.report.evaluation import Evaluation
@@ -61,14 +60,12 @@ def _side_by_side(gallery: Gallery, example: Example, evaluation: Evaluation, am
         chosen |= {ranked[len(ranked) // 2]: "the median loss", ranked[0]: "the highest loss"}
     cards = []
     for index, why in chosen.items():
-        pictures, classes = _compared(evaluation, index)
-        picture = gallery.add(panels(pictures, classes), f"result-{index}", "", "png")
-        cards.append(Card(example_name(evaluation.job.input, index), why, [picture]))
+        cards.append(Card(example_name(evaluation.job.input, index), why, list(_compared(gallery, evaluation, index))))
     lead = "Volumes are cut at their middle." * (len(evaluation.job.nodes[-1].output_shape) == 4)
     return Group("Input, output and target" if ranked else "Input and output", lead + among * bool(ranked), cards)
 
 
-def _compared(evaluation: Evaluation, index: int) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+def _compared(gallery: Gallery, evaluation: Evaluation, index: int) -> Iterator[Picture]:
     task, indices, x = evaluation.task, np.array([index]), cut(evaluation.input(index))
     pictures = {"input": photo(x, evaluation.job.input.value_range or levels_of([x]))}
     outputs = evaluation.outputs(indices)
@@ -84,13 +81,16 @@ def _compared(evaluation: Evaluation, index: int) -> tuple[dict[str, np.ndarray]
     else:
         levels = task.levels or levels_of(list(arrays.values()))
         pictures |= {title: photo(values, levels) for title, values in arrays.items()}
-    if task.is_scored and task.kind == "mask":
-        wrong = (arrays["output"] != arrays["target"]) & (arrays["target"] != IGNORE)
-        pictures[f"{wrong.sum():,} wrong cells"] = heat(wrong.astype(float), 1)
-    elif task.is_scored:
+    yield gallery.add(panels(pictures, classes), f"result-{index}", "", "png")
+    if not task.is_scored:
+        return
+    if task.kind == "mask":
+        error = ((arrays["output"] != arrays["target"]) & (arrays["target"] != IGNORE)).astype(float)
+        title = f"{error.sum():,.0f} wrong cells"
+    else:
         error = np.abs(arrays["output"].astype(float) - arrays["target"]).max(-1, keepdims=True)
-        pictures[f"error, up to {shown(float(error.max()))}"] = heat(error, error.max())
-    return pictures, classes
+        title = f"error, up to {error.max():.2g}"
+    yield gallery.add(panels({title: heat(error, error.max())}), f"error-{index}", "", "png")
 
 
 def _classifier(gallery: Gallery, example: Example, evaluation: Evaluation, among: str) -> Iterator[Group]:

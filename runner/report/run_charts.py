@@ -87,7 +87,7 @@ def curves_of(history: History) -> Iterator[tuple[Metric, dict[str, list[Any]]]]
 def training_charts(gallery: Gallery, history: History, steps: History, kept: int | None) -> Iterator[Picture]:
     for metric, curves in curves_of(history):
         caption = f"The {metric.label} after each epoch; {'higher' if metric.higher_is_better else 'lower'} is better."
-        caption += " That of training is over the epoch's steps." * ("training" in curves)
+        caption += " Training is scored during the epoch." * ("training" in curves)
         yield gallery.add(_curves([line["epoch"] for line in history], metric, curves, kept), metric.name, caption)
     if len(steps) > len(history):
         yield gallery.add(_step_losses(steps), "loss-by-step", "The training loss within the epochs.")
@@ -129,7 +129,7 @@ def _gradient_norms(history: History) -> Figure:
     lines = [axes.plot(values, marker="o", color=shade)[0] for values, shade in zip(norms, shades, strict=True)]
     log_if_wide(axes, "y", [value for values in norms for value in values])
     named_ticks(axes, list(history[0]["grad_norm"]))
-    legend(figure, lines, [f"epoch {line['epoch']}" for line in chosen])
+    legend(figure, lines, [str(line["epoch"]) for line in chosen], "epoch")
     return figure
 
 

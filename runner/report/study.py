@@ -12,7 +12,7 @@ from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import columns, sweep_tables
 from runner.record.wording import shown
 from runner.report.text import CASE, MEASURES, SPLITS, batch_size
-from runner.tasks.metrics import leading_keys, metrics_in
+from runner.tasks.metrics import is_higher_better, leading_keys, metrics_in
 
 
 class Study:
@@ -41,7 +41,16 @@ class Study:
 
     @cached_property
     def ranked(self) -> list[Setting]:
-        return best_first(self.settings, self.metric) if self.metric else []
+        """The best first."""
+        if not self.metric:
+            return []
+        return best_first(self.settings, self.metric)[:: 1 if self.maximizes == is_higher_better(self.metric) else -1]
+
+    @cached_property
+    def maximizes(self) -> bool:
+        """A search may ask for either direction."""
+        asked = (search.maximize for search in self.searches if search.metric == self.metric)
+        return next(asked, is_higher_better(self.metric or ""))
 
     @cached_property
     def columns(self) -> list[str]:
@@ -73,9 +82,10 @@ class Study:
 
 def _joining_cases(rows: Sequence[Row], keys: Sequence[str]) -> list[str]:
     """Keys that do not take every combination with each other came from `cases`. They become one, in `rows` too."""
-    counts = {key: len(grouped(rows, [key])) for key in keys if key != "seed"}
+    known = [row for row in rows if row["status"] != "damaged"]
+    counts = {key: len(grouped(known, [key])) for key in keys if key != "seed"}
     pairs = itertools.combinations(counts, 2)
-    tied = {key for a, b in pairs if len(grouped(rows, [a, b])) < counts[a] * counts[b] for key in (a, b)}
+    tied = {key for a, b in pairs if len(grouped(known, [a, b])) < counts[a] * counts[b] for key in (a, b)}
     if not tied:
         return list(keys)
     members = [key for key in keys if key in tied or key == CASE]

@@ -48,8 +48,7 @@ def differences(best: Setting, others: Sequence[tuple[Setting, Estimate]], metri
         axes.errorbar(factor * found.mean, place, xerr=factor * (found.margin or 0), fmt="o", color=colour)
     axes.axvline(0, color=COLOURS[1], linewidth=1)
     axes.locator_params(axis="x", nbins=5)
-    (first, *names), _ = _names([best, *(setting for setting, _ in others)])
-    _name_rows(figure, axes, names, f"against {first}")
+    _name_rows(figure, axes, _names([setting for setting, _ in others])[0], f"against {best.name}")
     return figure
 
 
@@ -113,10 +112,13 @@ def _draw_series(
     dots = [(at, row[metric]) for at, one in zip(places, settings, strict=True) for row in having(one.rows, metric)]
     if len(dots) > len(settings):
         x, y = np.array(dots).T[:: -1 if sideways else 1]
-        axes.plot(x, y, "o", color=colour, alpha=0.25, markeredgewidth=0, rasterized=len(x) > MOST_VECTOR_DOTS)
+        is_many = len(x) > MOST_VECTOR_DOTS
+        axes.plot(x, y, "o", color=MUTED if is_many else colour, alpha=0.25, markeredgewidth=0, rasterized=is_many)
     if sideways:
-        return axes.errorbar(means, places, xerr=np.abs(ends - means), fmt="D", color=colour, linewidth=1.3)
-    return axes.errorbar(places, means, np.abs(ends - means), fmt="D" + "-" * is_joined, color=colour, linewidth=1.3)
+        return axes.errorbar(means, places, xerr=np.abs(ends - means), fmt="D", color=colour, linewidth=1.3, zorder=3)
+    return axes.errorbar(
+        places, means, np.abs(ends - means), fmt="D" + "-" * is_joined, color=colour, linewidth=1.3, zorder=3
+    )
 
 
 def _name_rows(figure: Figure, axes: Axes, names: Sequence[str], heading: str, series: int = 1) -> None:
@@ -126,7 +128,6 @@ def _name_rows(figure: Figure, axes: Axes, names: Sequence[str], heading: str, s
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False)
     axes.grid(axis="x")
-    axes.set_xlabel(textwrap.fill(axes.get_xlabel(), 34))
     figure.suptitle(label(heading, 52), x=0.01, ha="left", fontsize="medium", style="italic")
     figure.set_figheight(1.15 + len(wrapped) * max(0.15 * max(map(len, wrapped)) + 0.12, 0.08 * series))
 

@@ -14,7 +14,7 @@ from runner.report.colours import Levels, Scale
 from runner.report.example import Example, recover, saved_outputs
 from runner.report.figures import Gallery
 from runner.report.layer_views import Card, describe_planes, output_picture
-from runner.report.maps import as_drawn, lines, mosaic, photo, planes_of
+from runner.report.maps import as_drawn, lines, mosaic, photo, planes_of, scale_of
 from runner.report.study import Study
 from runner.runtime.job_cache import JobCache
 
@@ -83,7 +83,7 @@ class _Maps:
     def of(cls, y: np.ndarray, example: Example) -> "_Maps":
         colours, last = colour_levels(example), example.nodes[-1].name if example.nodes else ""
         planes = planes_of(y, _MOST_PLANES, blend=colours.get(last) is not None)
-        return cls(planes, Scale.of([y]), describe_planes(y, _MOST_PLANES), last in colours, colours.get(last))
+        return cls(planes, scale_of(y), describe_planes(y, _MOST_PLANES), last in colours, colours.get(last))
 
     def figure(self, scale: Scale) -> Figure:
         if self.is_colour:

@@ -33,10 +33,11 @@ function partsOf(table) {
   const count = rows[0].cells.length - 1;
   const size = Math.ceil(count / Math.ceil(count / PRINTED_COLUMNS));
   return Array.from({ length: Math.ceil(count / size) }, (_, part) => {
-    const [head, ...body] = rows.map(({ cells: [name, ...others] }) => {
-      const cells = [name, ...others.slice(part * size, (part + 1) * size)];
-      return make("tr", {}, ...cells.map((cell) => cell.cloneNode(true)));
-    });
+    const chosen = rows.map(({ cells: [name, ...others] }) => [name, ...others.slice(part * size, (part + 1) * size)]);
+    // As text, because Chromium leaves buttons out of the headings that it repeats on each page.
+    const [head, ...body] = chosen
+      .filter((cells) => !part || cells.slice(1).some((cell) => cell.textContent))
+      .map((cells) => make("tr", {}, ...cells.map((cell) => make(cell.tagName, { class: cell.className }, cell.textContent))));
     return make("table", { class: "data printed" }, make("thead", {}, head), make("tbody", {}, ...body));
   });
 }
