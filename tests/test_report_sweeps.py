@@ -155,9 +155,9 @@ def test_a_search():
     result = runner.run(config | {"sweep": {"search": search}}, QUICK)
     text, figures = report_of(result.dir)
     assert {"search.svg", "output_mean-by-set.activation.slope.svg"} <= figures
-    best = max(result.rows, key=lambda row: row["output_mean"])
-    assert f"The best is job {best['job']}," in text
-    assert f"has the highest output mean: {best['output_mean']:.4g}." in text
+    means = [row["output_mean"] for row in result.rows]
+    assert f"The best is job {np.argmax(means)}," in text
+    assert f"has the highest output mean: {max(means):.4g}." in text
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("w", [40]), ("dhw", [6, 8, 8])])

@@ -61,8 +61,7 @@ def _lead(metric: str, sign: int, best: Setting, second: Setting) -> str:
 def _verdict(study: Study, close: Sequence[Setting]) -> str:
     """`close` are the settings that the first is not shown to beat."""
     if not study.has_seeds:
-        advice = " Sweep over seed=range(5) to find out." * (not study.searches and "seed" not in study.tables.keys)
-        return f"Each setting ran with one seed, so chance alone may explain this.{advice}"
+        return "Each setting ran with one seed, so chance alone may explain this."
     if not close:
         return f"The seeds tell it from {'every other setting' if study.ranked[2:] else 'that setting'}."
     more = f", or from {len(close) - 2:,} more" * bool(close[2:])
@@ -70,9 +69,9 @@ def _verdict(study: Study, close: Sequence[Setting]) -> str:
 
 
 def _more_seeds(study: Study) -> str | None:
-    if study.searches or "seed" not in study.tables.keys:
+    if study.searches:
         return None
-    count = max(2 * len({row["seed"] for row in study.rows}), _ENOUGH_SEEDS)
+    count = max(2 * len({row.get("seed") for row in study.rows}), _ENOUGH_SEEDS)
     return command("resume", study.sweep.path.name, f"seed=range({count})")
 
 
