@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 from runner.machine import usable_cores
@@ -18,12 +19,16 @@ def map_ahead(
     work: Callable[[Task], Result], tasks: Iterable[Task], task_bytes: int, threads: int = _MOST_THREADS
 ) -> Iterator[Result]:
     """`map` in threads, in order. Unread results take about AHEAD_BYTES at most, or one task's if that is more."""
+    first = list(islice(rest := iter(tasks), 2))
+    if len(first) < 2:  # There is nothing to get ahead of, and starting a thread takes a while.
+        yield from map(work, first)
+        return
     threads = min(usable_cores(), threads)
     ahead = max(1, min(AHEAD_BYTES // max(task_bytes, 1), threads + 1))
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        for task in tasks:
+        for task in chain(first, rest):
             pending.append(pool.submit(work, task))
             if len(pending) > ahead:
                 yield pending.popleft().result()

@@ -31,7 +31,7 @@ def remarks_on(job: Job) -> Iterator[Remark]:
 def _unsettled_batchnorm(job: Job) -> Iterator[str]:
     """Such a net trains well and then predicts badly, which is hard to explain without knowing why."""
     train, loaded = job.experiment.train, job.load_report["loaded"] if job.load_report else ()
-    steps = train.epochs * max(job.input.training_splits(train)[0].count // train.batch_size, 1)
+    steps = train.epochs * (job.input.training_splits(train)[0].count // job.train_batch)
     fresh = (node for node in job.nodes if node.learns and f"{node.name}.running_mean" not in loaded)
     momenta = [node.layer.momentum for node in fresh if isinstance(node.layer, BatchNorm) and node.layer.momentum]
     if momenta and (left := (1 - min(momenta)) ** steps) > _UNSETTLED:

@@ -64,6 +64,7 @@ class Stack:
         self.params: dict[str, Array] = {}
         self.state: dict[str, Array] = {}
         self._declared = declared_weights(self.nodes)
+        self._plans: dict[tuple[int, bool], list[Step]] = {}
         self._compiled: dict[tuple[int, bool], Compiled] = {}
         self._apply = jax.jit(self._infer)
         self.load(weights)
@@ -148,7 +149,9 @@ class Stack:
         if key in self._programs:
             return self._programs[key]
         target, sharding = self.target(batch), jax.sharding.make_single_device_sharding(self.devices[0])
-        steps = plan(self.nodes, target, fuse=not every_layer)
+        if key not in self._plans:  # They outlast a change of weights, which training makes in every epoch.
+            self._plans[key] = plan(self.nodes, target, fuse=not every_layer)
+        steps = self._plans[key]
 
         def forward(packed: Any, x: Array) -> Any:
             return (run_steps if every_layer else last_output)(steps, packed, x, Call(target))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from runner.training.augmentation import Augmenter, Draw, TrainBatch, augmented,
 
 T = TypeVar("T")
 _AUGMENTATION, _NOISE = 3, 4  # Streams of random numbers, after those of the input's own noise.
+_HANDOVER_BYTES = 2**21
 
 
 class BatchPlan(NamedTuple):
@@ -50,7 +52,11 @@ class TrainBatches:
 
     def prefetched(self, make: Callable[[BatchPlan], T], number: int) -> Iterator[T]:
         batch_bytes = self.size * math.prod(self.split.shapes[0]) * np.dtype(self._dtype).itemsize
-        return map_ahead(make, self.plans(number), batch_bytes, threads=2)
+        # Handing a small batch over from a thread takes longer than its step, so several go together.
+        together, plans = max(_HANDOVER_BYTES // batch_bytes, 1), self.plans(number)
+        groups = iter(lambda: list(islice(plans, together)), [])
+        made = map_ahead(lambda group: list(map(make, group)), groups, together * batch_bytes, threads=2)
+        return chain.from_iterable(made)
 
     def epoch(self, number: int) -> Iterator[TrainBatch]:
         return self.prefetched(self._make, number)
