@@ -13,6 +13,7 @@ from scipy import stats
 
 import runner
 from runner.record.estimates import Estimate
+from runner.record.sweep_folder import SweepFolder
 from runner.report.answer import answer
 from runner.report.figures import report_style
 from runner.report.page import make_report
@@ -33,7 +34,7 @@ def study_of(job, scores, metric="test_accuracy", name="sweep"):
         for kind, values in scores.items()
         for seed, value in enumerate(values)
     ]
-    return Study(invented_sweep(name, job, jobs))
+    return Study(SweepFolder(invented_sweep(name, job, jobs)))
 
 
 def test_the_answer_is_the_paired_difference(job):
@@ -79,7 +80,9 @@ def test_without_a_score_time_decides_and_across_batch_sizes_throughput():
     timings = [
         {"batch_shape": [n, 5, 5, 1], "median_ms": ms, "examples_per_s": 1e3 * n / ms} for n, ms in ((1, 1), (8, 2))
     ]
-    study = Study(invented_sweep("batches", real, [({"n": one["batch_shape"][0]}, one) for one in timings]))
+    study = Study(
+        SweepFolder(invented_sweep("batches", real, [({"n": one["batch_shape"][0]}, one) for one in timings]))
+    )
     assert answer(study).headline == "n=8 has the highest throughput: 4,000 examples/s."
     assert "batch" in study.columns
 
@@ -97,7 +100,7 @@ def test_cases_are_one_column_and_a_few_figures_that_name_them(job):
     text, figures = text_of(report), {picture.file: picture.content for picture in report.pictures}
     assert re.findall(r'<th data-key="(.*?)"', text.partition('id="jobs"')[2])[:4] == ["job", "label", "seed", "status"]
     assert len(figures) <= 12 and "not set" not in text
-    names = {"kind=max, size=2", "kind=avg, stride=1, mode=same", "ceil=true, padding=1"}
+    names = {"pool: kind=max, size=2", "pool: kind=avg, stride=1, mode=same", "pool: ceil=true, padding=1"}
     for figure in ("pareto-median_ms.svg", "learning-curves.svg"):
         assert names <= set(ElementTree.fromstring(figures[figure]).itertext())
     assert "repeat job 4, of the leading setting" in text and "rerun sweep/4<" in text
@@ -107,7 +110,7 @@ def test_a_full_grid_keeps_its_keys_and_charts_stay_few(job):
     keys = [f"vars.{letter}" for letter in "abcde"]
     grid = itertools.product([1, 2], repeat=5)
     jobs = [(dict(zip(keys, values, strict=True)), {"test_accuracy": sum(values) / 10}) for values in grid]
-    study = Study(invented_sweep("sweep", job, jobs))
+    study = Study(SweepFolder(invented_sweep("sweep", job, jobs)))
     assert study.keys == keys
     with report_style():
         legend = score_against_time(study.settings, "test_accuracy", "median_ms").legends[0]

@@ -19,7 +19,7 @@ from rich.cells import cell_len
 
 import runner
 from runner.cli.markup import markdown_table, markdown_text
-from runner.record.estimates import settings_of, winner
+from runner.record.estimates import best_first, settings_of
 from runner.record.record import write_record
 
 TINY = {"input": {"source": [[1, 2], [3, 4]]}, "layers": [{"type": "pool"}], "timing": {"repeats": 0}}
@@ -211,9 +211,9 @@ def test_the_winner_follows_the_metrics_direction():
         {"status": "completed", "k": k, "seed": s, "test_rmse": k + s / 9, "test_psnr": k * s}
         for k, s in np.ndindex(2, 3)
     ]
-    lower, higher = (winner(settings_of(rows, ["k", "seed"]), metric) for metric in ("test_rmse", "test_psnr"))
-    assert (lower.setting.name, lower.lead.excludes_zero) == ("k=0", True)
-    assert (higher.setting.name, higher.lead.excludes_zero) == ("k=1", False)
+    for metric, name, is_clear in (("test_rmse", "k=0", True), ("test_psnr", "k=1", False)):
+        best, second = best_first(settings_of(rows, ["k", "seed"]), metric)
+        assert (best.name, best.difference(second, metric).excludes_zero) == (name, is_clear)
 
 
 @pytest.fixture

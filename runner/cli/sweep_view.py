@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from runner.cli.text import labelled, show, table
 from runner.config.overrides import spell_overrides
-from runner.record.estimates import deciding_metric, settings_of, winner
+from runner.record.estimates import deciding_metric
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, columns, search_results
 from runner.record.wording import shown
+from runner.report.answer import answer
+from runner.report.study import Study
 from runner.sweep.validation import Plan
 from runner.tasks.metrics import SPLITS, describe, leading_keys
 
@@ -52,8 +54,8 @@ def show_tables(sweep: SweepFolder, tables: Tables) -> None:
     if tables.summary:
         averaged = [key for key in measures if any(f"{key}_mean" in row for row in tables.summary)]
         averaged = [key for key in averaged if key not in ("params", "flops")]
-        rows = [row | {key: _mean_and_reach(row, key) for key in averaged} for row in tables.summary]
-        show("over seeds: the mean, and how far its 95% interval reaches")
+        rows = [row | {key: _mean_and_margin(row, key) for key in averaged} for row in tables.summary]
+        show("over seeds: the mean +- half the width of its 95% interval")
         _show_rows([*(key for key in tables.keys if key != "seed"), "n", "failures", *averaged], rows, "summary.csv")
     failed = [row for row in tables.results if row["error"]]
     for row in failed[:_MOST_ERRORS]:
@@ -61,19 +63,15 @@ def show_tables(sweep: SweepFolder, tables: Tables) -> None:
     for search, _, best in search_results(sweep, tables):
         values = spell_overrides({key: best[key] for key in tables.keys})
         show(labelled("best", f"job {best['job']}, {search.metric} {shown(best[search.metric])}: {values}"))
-    if tables.summary and not sweep.header["searches"]:
-        _show_winner(tables)
+    if tables.summary and not sweep.header["searches"] and describe(deciding_metric(tables.results) or ""):
+        _show_answer(Study(sweep, tables))
     counts = Counter(row["status"] for row in tables.results)
     show(labelled("jobs", ", ".join(f"{count:,} {status}" for status, count in counts.items())))
 
 
-def _show_winner(tables: Tables) -> None:
-    metric = deciding_metric(tables.results)
-    found = winner(settings_of(tables.results, tables.keys), metric) if metric and describe(metric) else None
-    if found and (lead := found.lead) and lead.margin is not None:
-        by = f"by {abs(lead.mean):.2g} +-{lead.margin:.2g} in {metric}, paired over {lead.n} seeds"
-        doubt = "" if lead.excludes_zero else "; too close for them to tell"
-        show(labelled("best", f"{found.setting.name}; ahead of {found.runner_up.name} {by}{doubt}"))
+def _show_answer(study: Study) -> None:
+    if study.ranked[1:] and (found := answer(study)):
+        show(labelled("best", found.headline), *(labelled("", line) for line in found.details))
 
 
 def _show_rows(names: Sequence[str], rows: Sequence[Row], file: str) -> None:
@@ -81,6 +79,6 @@ def _show_rows(names: Sequence[str], rows: Sequence[Row], file: str) -> None:
     show(*[f"and {len(rows) - _MOST_ROWS:,} more in {file}"] * (len(rows) > _MOST_ROWS), "")
 
 
-def _mean_and_reach(row: Row, key: str) -> str:
+def _mean_and_margin(row: Row, key: str) -> str:
     mean, high = row.get(f"{key}_mean"), row.get(f"{key}_high")
-    return shown(mean) if mean is None or high is None else f"{shown(mean)} +-{high - mean:.2g}"
+    return shown(mean) if mean is None or high is None else f"{shown(mean)} +-{shown(float(f'{high - mean:.2g}'))}"

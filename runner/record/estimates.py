@@ -65,12 +65,6 @@ class Setting:
         return mean_interval(value - theirs[seed] for seed, value in ours.items() if seed in theirs)
 
 
-class Winner(NamedTuple):
-    setting: Setting
-    runner_up: Setting
-    lead: Estimate | None  # The winner minus the runner-up, so negative where lower is better. None if no seed pairs.
-
-
 def mean_interval(sample: Iterable[float]) -> Estimate | None:
     if len(values := list(sample)) < 2:
         return Estimate(float(values[0]), None, None, 1) if values else None
@@ -111,9 +105,3 @@ def best_first(settings: Iterable[Setting], metric: str) -> list[Setting]:
     """Those that have the metric, by their means. Ties keep their order."""
     scored = [(found.mean, setting) for setting in settings if (found := setting.estimate(metric))]
     return [setting for _, setting in sorted(scored, key=lambda pair: pair[0], reverse=is_higher_better(metric))]
-
-
-def winner(settings: Iterable[Setting], metric: str) -> Winner | None:
-    """None unless two settings have the metric."""
-    ranked = best_first(settings, metric)
-    return Winner(ranked[0], ranked[1], ranked[0].difference(ranked[1], metric)) if ranked[1:] else None

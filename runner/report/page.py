@@ -26,7 +26,8 @@ class Report:
     def write(self, folder: Path) -> None:
         """The page and its figures. Those of the page that it replaces are removed, and no other file."""
         page, figures = folder / PAGE, folder / FIGURES
-        earlier = _NAMED_FIGURE.findall(page.read_text("utf-8", "replace")) if page.is_file() else []
+        is_ours = page.is_file() and not figures.is_symlink()  # A mailed folder's link could lead to anyone's files.
+        earlier = _NAMED_FIGURE.findall(page.read_text("utf-8", "replace")) if is_ours else []
         figures.mkdir(parents=True, exist_ok=True)
         for name in earlier:
             (figures / name).unlink(missing_ok=True)

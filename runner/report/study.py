@@ -3,22 +3,21 @@
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 from runner.record.estimates import Setting, best_first, deciding_metric, grouped, having, settings_of
 from runner.record.integrity import History, read_history
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
-from runner.record.tables import columns, sweep_tables
+from runner.record.tables import Tables, columns, sweep_tables
 from runner.record.wording import shown
-from runner.report.text import CASE, MEASURES, SPLITS, batch_size
+from runner.report.text import CASE, MEASURES, SPLITS, batch_size, short_key
 from runner.tasks.metrics import is_higher_better, leading_keys, metrics_in
 
 
 class Study:
-    def __init__(self, folder: Path) -> None:
-        self.sweep = sweep = SweepFolder(folder)
-        self.tables = tables = sweep_tables(sweep)
+    def __init__(self, sweep: SweepFolder, tables: Tables | None = None) -> None:
+        self.sweep = sweep
+        self.tables = tables = tables or sweep_tables(sweep)
         self.jobs = {row["job"]: sweep.job(row["job"]) for row in tables.results}
         self.searches = [search for _, search, _ in sweep.searches()]
         self.rows: list[Row] = [row | {"batch": batch_size(self.jobs[row["job"]][1])} for row in tables.results]
@@ -90,7 +89,8 @@ def _joining_cases(rows: Sequence[Row], keys: Sequence[str]) -> list[str]:
         return list(keys)
     members = [key for key in keys if key in tied or key == CASE]
     owners = {key.rpartition(".")[0] for key in members}
-    shared = f"{owners.pop()}." if len(owners) == 1 else ""  # One layer's name need not be repeated.
+    shared = f"{owners.pop()}." if len(owners) == 1 else ""  # One layer's name need stand only once.
     for row in rows:
-        row[CASE] = Setting({key.removeprefix(shared): row[key] for key in members}, []).name
+        name = Setting({key.removeprefix(shared): row[key] for key in members}, []).name
+        row[CASE] = f"{short_key(shared[:-1])}: {name}" if shared[:-1] else name
     return [CASE, *(key for key in keys if key not in members)]

@@ -10,6 +10,7 @@ from runner.phrases import some
 from runner.record.estimates import Setting, grouped, having, settings_of
 from runner.record.integrity import damaged_files
 from runner.record.results import Row
+from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import search_results
 from runner.record.wording import shown
 from runner.report import sweep_charts
@@ -31,7 +32,7 @@ _TIMES = ("median_ms", "backward_ms", "train_s")
 
 
 def sweep_page(folder: Path, gallery: Gallery, example: str) -> dict[str, Any]:
-    study = Study(folder)
+    study = Study(SweepFolder(folder))
     sweep, rows, listed = study.sweep, study.rows, study.rows[:_MOST_ROWS]
     counts = Counter(row["status"] for row in rows)
     is_finished = counts["completed"] + counts["failed"] == sweep.header["jobs"]

@@ -1,5 +1,6 @@
 """What training and validation read: the examples themselves, or what a frozen backbone makes of them."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -129,10 +130,16 @@ class Feed:
         values = sum(one.size for one in types) + split.count * math.prod(self.blank_targets()[0].shape[1:])
         if not self._parts.backbone or values * np.dtype(self._dtype).itemsize > _KEPT_BYTES:
             return None
-        is_seeded = not declared_weights(self._parts.backbone).keys() <= setup.loaded
-        weights = (experiment.weights, experiment.seed if is_seeded else None)
-        key = (setup.input_key, experiment.train.validation, role, setup.stack_key, setup.batch, weights)
+        key = (setup.input_key, experiment.train.validation, role, setup.stack_key, setup.batch, self._backbone_weights)
         return setup.cache.get("features", key, lambda: self._compute(split, role))
+
+    @cached_property
+    def _backbone_weights(self) -> tuple[str | None, bytes]:
+        """Their file, and a hash of those that it lacks, which may or may not follow the seed."""
+        drawn = hashlib.sha256()
+        for key in sorted(declared_weights(self._parts.backbone).keys() - self._setup.loaded):
+            drawn.update(key.encode() + np.asarray(self._tensors[key]).tobytes())
+        return self._setup.experiment.weights, drawn.digest()
 
     def _compute(self, split: Split, role: str) -> _Kept:
         size, types = self._setup.batch, feature_types(self._stack, self._parts.features, split.count, None)
