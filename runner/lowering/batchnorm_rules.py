@@ -9,9 +9,16 @@ from jax import lax
 from runner.graph.nodes import Node
 from runner.layers.base import Array, Scope
 from runner.layers.batchnorm import BatchNorm
-from runner.lowering.cpu.columns import Affine, Moments, Pullback, Statistics, StatisticsPullback
+from runner.lowering.cpu.columns import (
+    Moments,
+    Normalise,
+    NormalisePullback,
+    Pullback,
+    Scaling,
+    Statistics,
+    StatisticsPullback,
+)
 from runner.lowering.cpu.derivatives import with_gradient
-from runner.lowering.cpu.epilogue import Epilogue
 from runner.lowering.fusion import Chain
 from runner.lowering.step import Call, Step, Tensors, apply_in_turn, own_weights
 from runner.lowering.target import Target
@@ -22,24 +29,26 @@ def batch_statistics(nodes: Sequence[Node], target: Target) -> Step | None:
     if cpu is None or not target.train or (node := chain.take_type(BatchNorm)) is None:
         return None
     layer: Any = node.layer
-    skip, activations = chain.skip(), chain.activations_for(target)
+    skip, activation = chain.skip(), next(iter(chain.activations_for(target)), None)
     shape = (target.batch, *node.input_shape)
+    keeps_output = bool(skip and activation)  # Without a skip, the activation's output follows from the input.
 
     def fast(x: Array, weight: Array, bias: Array, addend: Array | None, *statistics: Array) -> Array:
         mean, _, scale = statistics
-        return Affine(cpu, shape, Epilogue(activations))(x, mean, scale, bias, addend, None)
+        return Normalise(cpu, shape, activation)(Scaling(x, mean, scale, bias), addend)
 
     def forward(*arguments: Any) -> tuple[Array, Array | None]:
         y = fast(*arguments)
-        return y, y if activations else None
+        return y, y if keeps_output else None
 
     def backward(arguments: Any, y: Array | None, dy: Array, wanted: Sequence[bool]) -> tuple[Any, ...]:
-        x, *_, mean, inverse, scale = arguments
-        before_activation, sums = Pullback(cpu, shape, next(iter(activations), None), 2)(dy, y, x, mean)
-        dz = before_activation if activations else dy
-        by_weight, by_bias, *through_statistics = StatisticsPullback(cpu, shape)(sums, inverse, scale)
-        dx = Affine(cpu, shape, Epilogue())(x, mean, *through_statistics, dz, scale) if wanted[0] else None
-        return dx, by_weight, by_bias, dz, None, None, None
+        x, _, bias, _, mean, inverse, scale = arguments
+        scaling = Scaling(x, mean, scale, bias)
+        dz, sums = Pullback(cpu, shape, activation, 2, keeps_output)(dy, y, scaling)
+        dy, remaining = (dz, None) if keeps_output else (dy, activation)
+        by_weight, by_bias, *by_statistics = StatisticsPullback(cpu, shape)(sums, inverse, scale)
+        dx = NormalisePullback(cpu, shape, remaining)(dy, scaling, by_statistics) if wanted[0] else None
+        return dx, by_weight, by_bias, dy, None, None, None
 
     def run(weights: Tensors, inputs: Any, call: Call) -> Array:
         x, addend = inputs if skip else (inputs, None)

@@ -4,13 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from runner.graph.nodes import Node
-from runner.lowering import batchnorm_rules, conv_rules, fixed_rules, pool_rules
+from runner.lowering import batchnorm_rules, concat_rules, conv_rules, fixed_rules, pool_rules
 from runner.lowering.step import Step, plain_step
 from runner.lowering.target import Target
 
 # A rule sees the layers that could be fused from some point on. It returns a step for the first few, or None.
 Rule = Callable[[Sequence[Node], Target], Step | None]
-RULES: list[Rule] = [*fixed_rules.RULES, *conv_rules.RULES, *batchnorm_rules.RULES, *pool_rules.RULES]
+RULES: list[Rule] = [
+    *fixed_rules.RULES,
+    *conv_rules.RULES,
+    *batchnorm_rules.RULES,
+    *pool_rules.RULES,
+    *concat_rules.RULES,
+]
 _LONGEST_STEP = 32  # Layers. A limit keeps planning linear in the depth of the stack.
 
 

@@ -1,16 +1,18 @@
-"""Kernels that stream through arrays of [rows, channels]: batchnorm in training, and activations' gradients."""
+"""Kernels that stream through arrays of [rows, channels]: batchnorm in training, activations' gradients, concat."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from runner.lowering.cpu.code import Code, ceil_div
-from runner.lowering.cpu.epilogue import Epilogue, Nonlinearity
+from runner.lowering.cpu.epilogue import Nonlinearity
 from runner.lowering.cpu.kernel import Kernel
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 _ITEM_VALUES, _LEAST_ROWS, _MOST_ROWS = 2**15, 64, 1024
+_AHEAD = 1024  # Values. The processor's own prefetching stops at the end of each page.
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,11 @@ class _Place:
     lanes: "Index | None"
 
     def read(self, array: Pointer) -> Vector:
+        array.prefetch(self.at + _AHEAD)
         return array.load(self.at, self.lanes)
 
     def write(self, array: Pointer, value: Vector) -> None:
+        array.prefetch(self.at + _AHEAD, to_write=True)
         array.store(value, self.at, self.lanes)
 
     def of_channel(self, values: Pointer) -> Vector:
@@ -110,58 +114,112 @@ class Moments(_Columns):
         self.add_up(item, square, [sums + self.shape[-1]])
 
 
+class Scaling(NamedTuple):
+    """(x - mean) * scale + shift, of which all but `x` are by channel."""
+
+    x: Any
+    mean: Any
+    scale: Any
+    shift: Any
+
+    def at(self, place: _Place) -> Vector:
+        centred = place.read(self.x) - place.of_channel(self.mean)
+        return centred.fma(place.of_channel(self.scale), place.of_channel(self.shift))
+
+
 @dataclass(frozen=True)
-class Affine(_Columns):
-    """(x - mean) * scale + shift + other * factor, then the epilogue. All but `x` and `other` are by channel.
-
-    `other` and `factor` may be None.
-    """
-
-    epilogue: Epilogue
+class _Activated(_Columns):
+    activation: Nonlinearity | None
 
     @property
     def results(self) -> Any:
         return self.array(*self.shape)
 
+    def before_activation(self, place: _Place, dy: Pointer, y: Pointer | Scaling) -> Vector:
+        """The cotangent there. Working the output out again from its `Scaling` spares reading it."""
+        if self.activation is None:
+            return place.read(dy)
+        output = self.activation(y.at(place)) if isinstance(y, Scaling) else place.read(y)
+        return self.activation.pullback(output, place.read(dy))
+
+
+@dataclass(frozen=True)
+class Normalise(_Activated):
+    """Takes a `Scaling`, and a skip to add before the activation, or None."""
+
     def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
-        x, mean, scale, shift, other, factor = arguments
+        scaling, skip = arguments
 
         def body(place: _Place) -> None:
-            y = (place.read(x) - place.of_channel(mean)).fma(place.of_channel(scale), place.of_channel(shift))
-            if other is not None:
-                y = place.read(other).fma(1 if factor is None else place.of_channel(factor), y)
-            place.write(results, self.epilogue([y]))
+            y = scaling.at(place) if skip is None else scaling.at(place) + place.read(skip)
+            place.write(results, self.activation(y) if self.activation else y)
 
         with self.each_row(item) as start:
             self.across(code, start, body)
 
 
 @dataclass(frozen=True)
-class Pullback(_Columns):
-    """Takes (dy, y, x, mean). Gives dz, the cotangent before the activation that made `y`, or None if there is none.
+class NormalisePullback(_Activated):
+    """The gradient to a batchnorm's input. Takes dy, the forward `Scaling`, and that of the path by the statistics."""
 
-    It also gives `sums` sums: none; that of dz, for a bias; or also that of dz * (x - mean), for a batchnorm.
+    def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
+        dy, scaling, by_statistics = arguments
+
+        def body(place: _Place) -> None:
+            dz, other = self.before_activation(place, dy, scaling), Scaling(*scaling[:2], *by_statistics).at(place)
+            place.write(results, dz.fma(place.of_channel(scaling.scale), other))
+
+        with self.each_row(item) as start:
+            self.across(code, start, body)
+
+
+@dataclass(frozen=True)
+class Pullback(_Activated):
+    """Takes dy, the activation's output if it was kept, and a batchnorm's `Scaling` or None.
+
+    From a kept output it gives dz, the cotangent before the activation. It also gives `sums` sums: none; that of dz,
+    for a bias; or also that of dz * (x - mean), for a batchnorm.
     """
 
-    activation: Nonlinearity | None
     sums: int
+    has_output: bool
 
     @property
     def results(self) -> Any:
         sums = self.array(self.items, self.sums, self.shape[-1]) if self.sums else None
-        return self.array(*self.shape) if self.activation else None, sums
+        return super().results if self.has_output else None, sums
 
     def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
-        (dy, y, x, mean), (dz, sums) = arguments, results
+        (dy, y, scaling), (kept_dz, sums) = arguments, results
 
         def terms(place: _Place) -> list[Vector]:
-            cotangent = place.read(dy)
-            if self.activation:
-                cotangent = self.activation.pullback(place.read(y), cotangent)
-                place.write(dz, cotangent)
-            return [cotangent] if x is None else [cotangent, cotangent * (place.read(x) - place.of_channel(mean))]
+            dz = self.before_activation(place, dy, y if self.has_output else scaling)
+            if self.has_output:
+                place.write(kept_dz, dz)
+            return [dz] if scaling is None else [dz, dz * (place.read(scaling.x) - place.of_channel(scaling.mean))]
 
         self.add_up(item, terms, [sums + (item * self.sums + place) * self.shape[-1] for place in range(self.sums)])
+
+
+@dataclass(frozen=True)
+class Join(_Columns):
+    """Takes arrays with so many channels each, and puts those side by side."""
+
+    widths: tuple[int, ...]
+
+    @property
+    def results(self) -> Any:
+        return self.array(*self.shape)
+
+    def write(self, code: Code, item: Int, arguments: Any, results: Any) -> None:
+        with code.loop(self.row_count(item)) as index:
+            row = item * self.rows_each + index
+            for part, width, first in zip(arguments, self.widths, accumulate(self.widths, initial=0), strict=False):
+                source, to = part + row * width, results + (row * self.shape[-1] + first)
+                with code.loop(0, width, code.lanes) as at:
+                    lanes = width - at if width % code.lanes else None
+                    place = _Place(at, at, lanes)
+                    place.write(to, place.read(source))
 
 
 @dataclass(frozen=True)

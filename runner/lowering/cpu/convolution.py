@@ -86,7 +86,8 @@ class Convolution:
         dz, bias_gradient = dy, None
         if self.epilogue.activations or wants_bias:
             activation = next(iter(self.epilogue.activations), None)
-            before_activation, sums = Pullback(self.cpu, dy.shape, activation, int(wants_bias))(dy, y, None, None)
+            pullback = Pullback(self.cpu, dy.shape, activation, int(wants_bias), has_output=y is not None)
+            before_activation, sums = pullback(dy, y, None)
             dz = before_activation if activation else dy
             bias_gradient = Totals(self.cpu, dy.shape)(sums) if wants_bias else None
         adjoint = replace(self, geometry=self.geometry.adjoint(), epilogue=Epilogue(), keeps_ties=False)

@@ -15,7 +15,7 @@ from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.epilogue import Epilogue, contest
 from runner.lowering.cpu.packing import Packing
 from runner.lowering.cpu.sliding import L2_BYTES, Part, Sliding
-from runner.lowering.cpu.tile import Tile, best_rows, folded
+from runner.lowering.cpu.tile import Tile, best_rows, folded, most_rows
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 _SHORT_SUM = 200  # Terms. Beside fewer, finding each output's place takes a share of the time.
@@ -80,7 +80,7 @@ class Direct(Sliding):
         cells = self.geometry.pool_cells
         if self.geometry.is_depthwise:
             return max(self.cpu.registers // 3 // cells, 1)
-        return max((self.cpu.registers - 1 - self.vectors) // (self.vectors * cells), 1)
+        return most_rows(self.cpu, self.vectors, cells)
 
     @cached_property
     def rows(self) -> int:

@@ -10,6 +10,7 @@ from runner.lowering.cpu.values import Index, Pointer, Vector
 
 _IN_FLIGHT = 8  # Independent sums that keep the multipliers busy.
 _ADDRESSES = 12  # Rows whose addresses fit in the integer registers.
+_NARROW_SUMS = 18  # A tile of one vector loads an input for each sum. LLVM does that early, and would spill with more.
 _UNROLLED = 128  # Multiply-adds in a loop's body.
 _LONG_SUM, _PIECE = 3000, 1024  # More terms than the first are added in pieces, or rounding could pass 1e-4.
 
@@ -28,10 +29,16 @@ def best_shape(cpu: Cpu, rows: int, columns: int, cells: int = 1, most_vectors: 
 
 def best_rows(cpu: Cpu, rows: int, vectors: int, cells: int = 1) -> int:
     """The same, for a given width."""
-    most = max(min((cpu.registers - 1 - vectors) // (vectors * cells), _ADDRESSES), 1)
+    most = min(most_rows(cpu, vectors, cells), _ADDRESSES)
     return min(
         range(1, most + 1), key=lambda tall: ceil_div(rows, tall) * (max(tall * cells * vectors, 8) + vectors + 1)
     )
+
+
+def most_rows(cpu: Cpu, vectors: int, cells: int = 1) -> int:
+    """That the registers hold, beside one row of weights and one input."""
+    sums = cpu.registers - 1 - vectors
+    return max((min(sums, _NARROW_SUMS) if vectors == 1 else sums) // (vectors * cells), 1)
 
 
 class Tile:
