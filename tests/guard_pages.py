@@ -10,6 +10,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from llvmlite import binding as llvm
 
 from runner.lowering.cpu import ffi, kernel, loader, processor
 
@@ -36,6 +37,8 @@ def generating_for(form):
 def compiling_for_neon():
     """Kernels run with NEON's vectors, and each is compiled for ARM too. Yields the list of their object files."""
     objects, register = [], loader.register
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
 
     def both(text, cpu):
         objects.append(loader.object_code(text, NEON))

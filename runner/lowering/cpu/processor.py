@@ -42,8 +42,8 @@ def host() -> Processor | None:
         llvm.check_jit_execution()
     except (ImportError, OSError):
         return None
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     triple, model = llvm.get_process_triple(), llvm.get_host_cpu_name()
     if triple.startswith(("aarch64", "arm64")):
         return Processor(triple, model, "+neon", vector_bytes=16, registers=32)

@@ -24,6 +24,7 @@ from runner.lowering.cpu.values import Index, Int, Pointer
 
 _LEAST_CHANNELS, _LEAST_COST = 12, 50_000  # Less does not repay the transforms, or compiling them.
 _MOST_CELLS, _MOST_GAIN = 216, 6.0  # Of a tile. With more gain, the guard would turn down ordinary data.
+_MOST_BYTES = 20 * 2**20  # Of a layer's transformed weights, which are kept beside the others.
 
 
 def _times(counts: Sequence[Any], factors: Sequence[int]) -> list[Any]:
@@ -60,7 +61,8 @@ def quickest(direct: Direct, *, weights_change: bool, keeps_ties: bool) -> Direc
 
     tilings = product(*map(_sides, geometry.axes))
     kernels = [Winograd(direct.cpu, geometry, direct.epilogue, False, sides, keeps_ties) for sides in tilings]
-    usable = [kernel for kernel in kernels if kernel.cells <= _MOST_CELLS and kernel.gain <= _MOST_GAIN]
+    accurate = (kernel for kernel in kernels if kernel.cells <= _MOST_CELLS and kernel.gain <= _MOST_GAIN)
+    usable = (kernel for kernel in accurate if kernel.transformed_bytes <= _MOST_BYTES)
     best = min(usable, key=winograd_time, default=None)
     return best if best and winograd_time(best) < 0.85 * time(geometry.pixels, geometry.taps, 0) else direct
 
@@ -138,8 +140,12 @@ class Winograd(Direct):
         return math.prod(map(ceil_div, lengths, self.units)) * math.prod(axis.dilation for axis in self.geometry.axes)
 
     @property
+    def transformed_bytes(self) -> int:
+        return self.weight_bytes * self.cells // self.geometry.taps
+
+    @property
     def is_heavy(self) -> bool:
-        return self.weight_bytes * self.cells // self.geometry.taps > 1.25 * L2_BYTES
+        return self.transformed_bytes > 1.25 * L2_BYTES
 
     @cached_property
     def vectors(self) -> int:
