@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from benchmarks import tables
 from benchmarks.case import Case
-from benchmarks.cases import all_cases, gpu_cases
+from benchmarks.cases import all_cases, gpu_cases, trained_cases
 from benchmarks.machine_limit import find_limit
 from benchmarks.measure import Measured, measure
 from benchmarks.peers import OURS, PEERS, TORCH
@@ -37,6 +37,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--peers", nargs="*", choices=list(PEERS), help="only these, and on every case that they can run"
     )
+    parser.add_argument("--trained", action="store_true", help="time networks with weights from the hub instead")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each peer gets (default: 3)")
     parser.add_argument("--random", type=int, default=2, help="random cases per group; fixed gets twice (default: 2)")
     parser.add_argument(
@@ -103,6 +104,7 @@ def main() -> int:
     options = _arguments()
     patterns = options.patterns or [re.compile("")]
     known = all_cases(options.seed, options.random) if options.device == "cpu" else gpu_cases(options.precision)
+    known = trained_cases() if options.trained else known
     cases = [case for case in known if any(pattern.search(_line(case)) for pattern in patterns)]
     if options.list or not cases:
         print("\n".join(map(_line, cases)) or "No case matches; see --list.")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from runner.formats.weights import locate_weights, read_weights
 from runner.graph.expansion import expand
 from runner.graph.nodes import Node, infer_shapes, initial_weights
 
@@ -27,6 +28,7 @@ class Case:
     notable: bool = False  # Worth the time that torch.compile takes.
     blocks: dict[str, Any] | None = None
     is_photo: bool = False  # Otherwise the input is uniform noise.
+    trained: str | None = None  # Where its weights come from, as `weights` in a config. Otherwise they are random.
     device: str = "cpu"
     precision: str = "highest"  # With `fast`, every library on a GPU may use TF32.
 
@@ -56,11 +58,11 @@ class Case:
         return (values + sum(node.params for node in self.nodes)) * np.dtype(self.dtype).itemsize
 
     def weights(self) -> dict[str, np.ndarray]:
-        return initial_weights(self.nodes, SEED)
+        return initial_weights(self.nodes, SEED, read_weights(locate_weights(self.trained)) if self.trained else None)
 
     def input(self) -> np.ndarray:
         if self.is_photo:
-            return _photo_with_black_areas(*self.shape[1:]).astype(self.dtype)
+            return _photo_with_black_areas(*self.shape[1:]).astype(self.dtype).repeat(self.shape[0], 0)
         return np.random.default_rng(SEED).random(self.shape, self.dtype)
 
     def labels(self) -> np.ndarray:

@@ -175,6 +175,19 @@ def gpu_cases(precision: str) -> list[Case]:
     return [replace(case, device="gpu", precision=precision) for case in cases]
 
 
+def trained_cases() -> list[Case]:
+    """Trained weights and their sparse activations try Winograd's guard far more than random ones do."""
+    return [
+        replace(
+            shipped(FORWARD, f"{title}, trained, photo", NETWORKS[title], _square(224, 3, batch)),
+            trained=f"hf:timm/{NETWORKS[title]}.a1_in1k",
+            is_photo=True,
+        )
+        for title in ("ResNet-18", "ResNet-50")
+        for batch in (1, 8)
+    ]
+
+
 def all_cases(seed: int, drawn: int) -> list[Case]:
     """With `drawn` random learned cases, forward and training, and twice as many fixed ones."""
     draw = random.Random(seed)

@@ -43,7 +43,8 @@ class Measured:
 
     def disagreeing(self) -> list[str]:
         # A ReLU or a maximum that rounds the other way moves a gradient by far more than the rounding.
-        tolerance, ours = 1e-2 if self.case.group == TRAINING else 1e-4, self.prepared[OURS].values
+        # In MobileNetV2, PyTorch's own float32 gradients are 2e-2 from its float64 ones.
+        tolerance, ours = 5e-2 if self.case.group == TRAINING else 1e-4, self.prepared[OURS].values
         tolerance = math.sqrt(tolerance) if self.case.precision == "fast" else tolerance  # TF32 has half the digits.
         errors = {peer: np.abs(found.values - ours).max() / np.abs(ours).max() for peer, found in self.prepared.items()}
         return [f"{peer} differs by {error:.1e}" for peer, error in errors.items() if not error <= tolerance]

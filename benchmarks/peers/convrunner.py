@@ -40,7 +40,7 @@ def gpu_name() -> str | None:
 
 def _build(case: Case, lowering: str) -> Stack:
     compute = {"dtype": case.dtype, "lowering": lowering, "device": case.device, "precision": case.precision}
-    return runner.build(case.layers, case.shape, blocks=case.blocks, seed=SEED, **compute)
+    return runner.build(case.layers, case.shape, blocks=case.blocks, seed=SEED, weights=case.trained, **compute)
 
 
 def _variants(case: Case, lowering: str) -> Iterator[Variant]:
