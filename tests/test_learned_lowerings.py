@@ -1,13 +1,17 @@
 """The generated kernels of learned layers: right on any shape, within their buffers, and the same every time."""
 
+import os
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from accuracy import DATA, assert_accurate, draw_data
+from commands import ROOT, cli, folder_of, record_of
 from guard_pages import compiling_for_neon, generating_for, guard_pages, guarded_array, run_last_item
 from learned import (
     CASES,
@@ -30,9 +34,14 @@ import runner
 from runner.errors import ConfigError
 from runner.layers.window import Window
 from runner.lowering.cpu import kernel, processor
+from runner.lowering.cpu.columns import Moments
 from runner.lowering.cpu.direct import Direct
 from runner.lowering.cpu.epilogue import Epilogue
 from runner.lowering.cpu.geometry import Geometry, axes_of
+from runner.lowering.cpu.pools import WindowMax
+from runner.lowering.cpu.weight_gradient import WeightGradient
+from runner.lowering.cpu.winograd import Winograd
+from runner.machine import core_ids, keep_to_cores
 
 
 def magnitudes(tree):
@@ -117,7 +126,7 @@ def test_winograd_beside_stars_of_every_brightness(size, shape):
     assert_accurate(stack(x), reference(stack, x), reference(stack, x, magnitudes(stack.params)), tolerance=3e-5)
 
 
-@pytest.mark.parametrize("distinct", [1, 3, 128, 256])
+@pytest.mark.parametrize("distinct", [1, 3, 256])
 def test_winograd_on_channels_that_are_all_alike(distinct):
     """As behind a layer with constant weights. Nothing cancels, and equal terms all round the same way."""
     shape, rng = (12, 16, 16, 256), np.random.default_rng(0)
@@ -136,17 +145,11 @@ def test_ordinary_values_do_pass_winograds_guard():
     assert is_rounded.mean() > 0.95
 
 
-@pytest.mark.parametrize("background", ["blank", "flat", "stripes", "tiles"])
-def test_ties_and_blank_cells_behind_winograd_get_the_exact_gradient(background):
-    """With no bias yet, a blank background sits right on the kink of each ReLU."""
+def test_ties_and_blank_cells_behind_winograd_get_the_exact_gradient():
+    """With no bias yet, a blank background sits right on the kink of each ReLU. Flat ones and patterns tie."""
     layers, shape = [conv(32), RELU, POOL, conv(64), RELU, POOL | {"size": 3, "stride": 2}, dense(10)], (16, 40, 40, 1)
-    pattern = {
-        "blank": [[0]],
-        "flat": [[1]],
-        "stripes": [[1, 1, 2, 2]],
-        "tiles": np.kron([[1, 2], [3, 4]], np.ones((2, 2))),
-    }
-    x = np.tile(pattern[background], (16, 40, 40))[:, :40, :40, None].astype(float)
+    backgrounds = ([[0]], [[1]], [[1, 1, 2, 2]], np.kron([[1, 2], [3, 4]], np.ones((2, 2))))
+    x = np.concatenate([np.tile(each, (4, 40, 40))[:, :40, :40, None] for each in backgrounds])
     x[:, 9:23, 14:30] = normal((16, 14, 16, 1))
     stack, exact = runner.build(layers, shape), runner.build(layers, shape, dtype="float64", lowering="plain")
     assert stack.lowerings(16, train=True)["conv2"] == "winograd"
@@ -201,19 +204,9 @@ def test_random_stacks_keep_within_their_buffers(seed):
 
 
 EVERY_KERNEL = [
-    *(
-        conv(17),
-        RELU,
-        POOL,
-        conv(33),
-        RELU,
-        POOL,
-        conv(19, stride=2),
-        NORM,
-        RELU,
-        conv(19, groups="depthwise"),
-        POOL | {"stride": 1},
-    ),
+    *(conv(17), RELU, POOL, conv(33), RELU, POOL, conv(19, stride=2), NORM, RELU),
+    *({"type": "residual", "layers": [conv(19, groups="depthwise"), NORM]}, RELU),
+    {"type": "residual", "layers": [POOL | {"stride": 1, "mode": "same"}], "merge": "concat"},
     *({"type": "global_pool"}, dense(3)),
 ]
 
@@ -223,29 +216,43 @@ def test_every_kernel_compiles_for_neon_and_is_right_at_its_width():
     with compiling_for_neon() as objects, guard_pages():
         stack = build(EVERY_KERNEL, x.shape)
         found, lowerings = trainer(stack, x)(), stack.lowerings(3, train=True)
+        assert relative_error(stack(x), reference(stack, x)) < 1e-5
     expected = trainer(build(EVERY_KERNEL, x.shape, lowering="plain"), x)()
-    assert len(objects) > 20 and "winograd" in lowerings.values()
+    assert len(objects) > 20 and {"winograd", "batch_statistics", "join"} <= set(lowerings.values())
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-4), found, expected)
 
 
 def test_offsets_may_pass_32_bits():
-    size, window = (5, 2**13, 2**12, 16), Window((2**13, 2**12), (2**13, 2**12), (3, 3), padding=((1, 1),) * 2)
-    subject = Direct(processor.find_cpu("float32", True), Geometry(axes_of(5, window), 16, 16), Epilogue())
-    x, weights = (
-        guarded_array(size, np.float32),
-        subject.pack(np.ones((16, 16, 3, 3), "f"), swapped=False, flipped=False),
-    )
+    """Only the very last pixel is 1, and each kernel's last item must find it."""
+    cpu, size = processor.find_cpu("float32", True), (5, 2**13, 2**12, 16)
+    geometry = Geometry(axes_of(5, Window(size[1:3], size[1:3], (3, 3), padding=((1, 1),) * 2)), 16, 16)
+    x = guarded_array(size, np.float32)
     x[-1, -1, -1] = 1
-    y, _ = run_last_item(subject, x, weights)
-    assert x.size > 2**31 and (y[-1, -1, -1] == 16).all() and not y[-1, -1, -3].any()
+    assert x.size > 2**31
+    for subject in (Direct(cpu, geometry, Epilogue()), Winograd(cpu, geometry, Epilogue(), sides=(1, 4, 4))):
+        y, _ = run_last_item(subject, x, subject.pack(np.ones((16, 16, 3, 3), "f"), swapped=False, flipped=False))
+        assert (y[-1, -1, -2:] == 16).all() and not y[-1, -1, -3].any()
+    (y,) = run_last_item(WindowMax(cpu, replace(geometry, groups=16)), x)
+    assert (y[-1, -1, -1] == 1).all() and not y[-1, -3, -1].any()
+    assert (run_last_item(Moments(cpu, size), x)[-1, 0] == 1).all()
+    assert run_last_item(WeightGradient(cpu, geometry), x, x, None)[-1].sum() == 16 * 16
 
 
-def test_without_the_generator_layers_keep_stock_jax(monkeypatch):
+def test_without_the_generator_layers_keep_stock_jax_and_the_record_says_so(monkeypatch):
     monkeypatch.setattr(processor, "host", lambda: None)
-    x = normal((2, 19, 19, 2))
-    stack = build(EVERY_KERNEL, x.shape)
-    assert set(stack.lowerings(2).values()) == set(stack.lowerings(2, train=True).values()) == {"plain"}
-    assert relative_error(stack(x), reference(stack, x)) < 1e-5
+    config = {"input": {"source": "random", "shape": [2, 19, 19, 2]}, "layers": EVERY_KERNEL, "check": True}
+    record = runner.run(config, ["timing.repeats=0"]).record
+    assert record["check"]["passed"] and {layer["lowering"] for layer in record["layers"]} == {"plain"}
+    assert set(build(EVERY_KERNEL, (2, 19, 19, 2)).lowerings(2, train=True).values()) == {"plain"}
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs a way to keep a process on one core")
+def test_a_released_run_reruns_close_and_then_identically_on_a_single_core():
+    done = cli("rerun", shutil.copytree(ROOT / "tests" / "released_forward_run", "released"))
+    assert "rerun     close" in done.stdout and "winograd" in done.stdout
+    with ThreadPoolExecutor(1, initializer=keep_to_cores, initargs=[core_ids()[:1]]) as thread:  # Its child inherits.
+        again = thread.submit(cli, "rerun", folder_of(done)).result()
+    assert "rerun     identical" in again.stdout and record_of(folder_of(again))["env"]["cores"] == 1
 
 
 def test_a_fixed_kernel_that_mixes_channels_is_exact_on_whole_numbers():

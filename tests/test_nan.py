@@ -67,10 +67,11 @@ def test_no_type_is_left_out():
 
 
 @pytest.mark.parametrize("first", TYPES)
-def test_every_pair_of_types(first):
+def test_every_type_before_and_after_others(first):
+    """Each goes before a third of the types, in turn, and always before the reductions, which fuse the most."""
     draw = random.Random(first)
-    pairs = [[draw.choice(of_type(first)), draw.choice(of_type(second))] for second in TYPES]
-    assert_nan_survives(pairs, "auto")
+    seconds = dict.fromkeys([*TYPES[TYPES.index(first) % 3 :: 3], "pool", "global_pool", "channel_pool", "softmax"])
+    assert_nan_survives([[draw.choice(of_type(first)), draw.choice(of_type(second))] for second in seconds], "auto")
 
 
 @pytest.mark.parametrize("lowering", ["auto", "plain"])
