@@ -34,7 +34,7 @@ import runner
 from runner.errors import ConfigError
 from runner.layers.window import Window
 from runner.lowering.cpu import kernel, processor
-from runner.lowering.cpu.columns import Moments
+from runner.lowering.cpu.batchnorm import Moments
 from runner.lowering.cpu.direct import Direct
 from runner.lowering.cpu.epilogue import Epilogue
 from runner.lowering.cpu.geometry import Geometry, axes_of

@@ -9,15 +9,8 @@ from jax import lax
 from runner.graph.nodes import Node
 from runner.layers.base import Array, Scope
 from runner.layers.batchnorm import BatchNorm
-from runner.lowering.cpu.columns import (
-    Moments,
-    Normalise,
-    NormalisePullback,
-    Pullback,
-    Scaling,
-    Statistics,
-    StatisticsPullback,
-)
+from runner.lowering.cpu.batchnorm import Moments, Normalise, NormalisePullback, Statistics, StatisticsPullback
+from runner.lowering.cpu.columns import Pullback, Scaling
 from runner.lowering.cpu.derivatives import with_gradient
 from runner.lowering.fusion import Chain
 from runner.lowering.step import Call, Step, Tensors, apply_in_turn, own_weights

@@ -77,7 +77,7 @@ def _fusible_pool(node: Node, target: Target) -> bool:
 
 
 def _weights(head: _Head, norm: Node | None, tensors: Tensors, target: Target) -> tuple[Array, Array | None]:
-    """In PyTorch's order, doing the batchnorm's work as well."""
+    """The weights, in PyTorch's order, and the bias, with any batchnorm folded into both."""
     layer, own = head.node.layer, own_weights(head.node, tensors, target)
     if isinstance(layer, Conv) and layer.filters is None:
         own = {"weight": np.moveaxis(layer.correlation(head.node.input_shape[-1], own), (-1, -2), (0, 1))}

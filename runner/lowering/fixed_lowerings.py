@@ -59,7 +59,7 @@ class Filtering:
 
     @classmethod
     def of_bank(cls, cpu: Cpu, bank: np.ndarray, window: Window, border: Border, channels: int) -> Self:
-        """By the cheapest of three forms. Outputs that a stride skips along a row are computed, and then dropped."""
+        """Start with the cheapest form of a bank. Outputs that a stride skips along a row are computed and dropped."""
         self = cls(cpu, border, [len(bank), 1, *window.output, channels])
         slides = (Slide(), Slide(), *map(Slide, window.size, (*window.stride[:-1], 1), window.dilation), Slide())
         direct, skipped = Stencil(slides), {COLUMNS: Slide(stride=window.stride[-1])}
@@ -135,7 +135,7 @@ class Filtering:
         self.stages += folds
 
     def kernel(self, shape: Shape) -> tuple[Pipeline, list[Any]]:
-        """For a batch of `shape`, with the tables that it takes."""
+        """The kernel for a batch of `shape`, and the tables that it takes."""
         stages, kernels, copy = list(self.stages), self.shape[KERNELS], Fold(self._along())
         is_wide = kernels > max(self.cpu.lanes // 4, 1)  # A transpose then takes fewer shuffles than a fold would.
         if stages and isinstance(last := stages[-1], Fold):

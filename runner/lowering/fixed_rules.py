@@ -102,7 +102,7 @@ def _adjoint(cpu: Cpu, bank: np.ndarray, window: Window, dy: Array) -> Array:
 
 
 def _in_turn(nodes: Sequence[Node], target: Target, x: Array) -> Array:
-    """For derivatives, which need the values between the layers."""
+    """Apply the layers one by one. Derivatives need that, since they read the values between them."""
     for node in nodes:
         step = next(filter(None, (rule([node], target) for rule in pool_rules.RULES)), None) or plain_step(node, target)
         x = widened(step.run(step.pack({}), x, Call(target)))

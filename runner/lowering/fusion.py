@@ -44,7 +44,7 @@ class Chain:
         return tuple(found)
 
     def activations_for(self, target: Target, *, keeping_order: bool = False) -> tuple[Nonlinearity, ...]:
-        """For a gradient, only one, whose output tells its slope: nothing before it is kept."""
+        """The activations to fuse. A gradient keeps only the output, so it allows one whose output tells its slope."""
         if not target.gradient:
             return self.activations(lambda function: function.keeps_order or not keeping_order)
         found = self.activations(lambda function: function.has_pullback)

@@ -6,41 +6,17 @@ at the window's start plus a fixed offset, and whole vectors may be read past a 
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from runner.lowering.cpu.code import CACHE_LINE, Code, ceil_div
+from runner.lowering.cpu.arrays import copy, dot, fill, grid, loops, prefetch_box, strides, unravel
+from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.geometry import Axis
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
-
-_PIECE_LINES = 8  # Cache lines that are prefetched together.
-
-
-def strides(shape: Sequence[int], unit: int = 1) -> list[int]:
-    return [unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def dot(indices: Sequence[Index], steps: Sequence[int]) -> Any:
-    return sum(index * step for index, step in zip(indices, steps, strict=True))
-
-
-def unravel(index: Index, shape: Sequence[int]) -> list[Any]:
-    return [index // step % length if length > 1 else 0 for step, length in zip(strides(shape), shape, strict=True)]
-
-
-def grid(shape: Sequence[int], steps: Sequence[int]) -> list[int]:
-    """The offset of every cell of a box, in row order."""
-    return [dot(cell, steps) for cell in np.ndindex(*shape)]
-
-
-@contextmanager
-def loops(code: Code, counts: Sequence[Index]) -> Iterator[list[Any]]:
-    with ExitStack() as nest:
-        yield [nest.enter_context(code.loop(count)) for count in counts]
 
 
 @dataclass(frozen=True)
@@ -92,7 +68,7 @@ class Blocks:
 
     @property
     def shape(self) -> list[int]:
-        """Of a staged block, in pixels."""
+        """The sides of a staged block, in pixels."""
         return [len(staged.inputs) for staged in self.staged]
 
     @property
@@ -118,11 +94,11 @@ class Blocks:
 
     @property
     def pool_offsets(self) -> list[int]:
-        """From the first window under a pool to each of them."""
+        """The offset of each window under a pool from the first."""
         return grid([axis.pool for axis in self.axes], self.window_steps)
 
     def tap_offsets(self) -> np.ndarray:
-        """From a staged window's start to each of its cells, in row order."""
+        """The offset of each cell of a staged window from its start, in row order."""
         return np.ravel(dot(np.ix_(*(staged.taps for staged in self.staged)), strides(self.shape, self.pitch)))
 
     def tap_phases(self) -> np.ndarray:
@@ -149,14 +125,21 @@ class Blocks:
         return code.scratch(self.elements + code.lanes * (self.pitch + 8))
 
     def stage(
-        self, staged: Pointer, x: Any, origin: Sequence[Index], total: int, first: Index, channels: Index, fill: float
+        self,
+        staged: Pointer,
+        x: Any,
+        origin: Sequence[Index],
+        total: int,
+        first: Index,
+        channels: Index,
+        outside: float,
     ) -> None:
-        """Copy so many `channels` of each pixel's `total`, from the `first` on."""
+        """Copy so many `channels` of each pixel's `total`, from the `first` on. Padding gets the value `outside`."""
         (x, winners), code = x if isinstance(x, tuple) else (x, None), staged.code
         starts = [start * axis.step for start, axis in zip(origin, self.axes, strict=True)]
         # Where a row is one stretch of memory on both sides, it is copied as one.
         is_whole = isinstance(channels, int) and self.pitch == channels == total
-        by_rows, padding = is_whole and self.staged[-1].is_stretch and winners is None, code.vector(fill)
+        by_rows, padding = is_whole and self.staged[-1].is_stretch and winners is None, code.vector(outside)
         outer = len(self.axes) - by_rows
         with loops(code, self.shape[:outer]) as position:
             to, inside = staged + dot(position, strides(self.shape, self.pitch)[:outer]), code.integer(0).equals(0)
@@ -170,22 +153,22 @@ class Blocks:
                 start, length = starts[-1] + int(self.staged[-1].inputs[0]), self.shape[-1]
                 ends = (code.maximum(code.minimum(edge - start, length), 0) for edge in (0, self.axes[-1].input))
                 low, high = (code.where(inside, each * total, 0) for each in ends)
-                _fill(to, low, padding)
-                _copy(to + low, high - low, (x + ((pixel * self.axes[-1].input + start) * total + low)).load)
-                _fill(to + high, length * total - high, padding)
+                fill(to, low, padding)
+                copy(to + low, high - low, (x + ((pixel * self.axes[-1].input + start) * total + low)).load)
+                fill(to + high, length * total - high, padding)
                 return
             at = pixel * total + first
             with code.when(inside):
-                _copy(to, channels, (x + at).load if winners is None else partial(_if_won, x + at, winners + at, cell))
+                copy(to, channels, (x + at).load if winners is None else partial(_if_won, x + at, winners + at, cell))
             with code.when(~inside):
-                _fill(to, channels, padding)
+                fill(to, channels, padding)
 
     def prefetch_input(self, x: Pointer, origin: Sequence[Index], total: int, turn: Index, turns: int) -> None:
         """Start to fetch a share of what `stage` will read."""
         if all(staged.is_stretch for staged in self.staged) and all(axis.unpool == 1 for axis in self.axes):
             starts = zip(origin, self.axes, self.staged, strict=True)
             corner = [start * axis.step + int(staged.inputs[0]) for start, axis, staged in starts]
-            _prefetch_box(x, strides([axis.input for axis in self.axes], total), corner, self.shape, turn, turns)
+            prefetch_box(x, strides([axis.input for axis in self.axes], total), corner, self.shape, turn, turns)
 
     def prefetch_output(self, y: Pointer, origin: Sequence[Index], total: int, turn: Index, turns: int) -> None:
         """The same, for the block's part of an array that is shaped like the output."""
@@ -193,40 +176,11 @@ class Blocks:
             [n // axis.pool * axis.phases for n, axis in zip(each, self.axes, strict=True)]
             for each in (origin, self.extents)
         )
-        _prefetch_box(y, strides([axis.output // axis.pool for axis in self.axes], total), corner, shape, turn, turns)
-
-
-def _prefetch_box(
-    array: Pointer, steps: Sequence[int], corner: Sequence[Index], shape: Sequence[int], turn: Index, turns: int
-) -> None:
-    """One turn's share of a box of pixels. Over all the turns, memory is then busy beside the sums."""
-    code, line = array.code, CACHE_LINE // array.dtype.itemsize
-    lines = ceil_div(shape[-1] * steps[-1], line)
-    pieces = (*shape[:-1], ceil_div(lines, _PIECE_LINES))
-    first, each = array + dot(corner, steps), ceil_div(math.prod(pieces), turns)
-    with code.loop(turn * each, code.minimum((turn + 1) * each, math.prod(pieces))) as piece:
-        start = first + dot(unravel(piece, pieces), [*steps[:-1], _PIECE_LINES * line])
-        for number in range(min(lines, _PIECE_LINES)):
-            start.prefetch(number * line)
+        prefetch_box(y, strides([axis.output // axis.pool for axis in self.axes], total), corner, shape, turn, turns)
 
 
 def _if_won(dy: Pointer, winners: Pointer, cell: Int, at: Index, lanes: "Index | None") -> Vector:
     return dy.code.where(winners.load(at, lanes).equals(dy.code.splat(cell)), dy.load(at, lanes), 0)
-
-
-# Both may write up to a vector too much, which the next copy overwrites.
-def _fill(to: Pointer, count: Index, value: Vector) -> None:
-    with to.code.loop(0, count, to.code.lanes) as at:
-        to.store(value, at)
-
-
-def _copy(to: Pointer, count: Index, load: Callable[[Index, Any], Vector]) -> None:
-    code = to.code
-    whole = count // code.lanes * code.lanes
-    with code.loop(0, whole, code.lanes) as at:
-        to.store(load(at, None), at)
-    with code.when(whole < count):
-        to.store(load(whole, count - whole), whole)
 
 
 class Pixels:
@@ -252,7 +206,7 @@ class Pixels:
         self.count.value = at + 1
 
     def add_block(self, origin: Sequence[Index], phase: Index = 0, side: int = 1) -> None:
-        """One for every `side` along the last axis."""
+        """List a whole block's outputs, with one entry for every `side` of them along the last axis."""
         (*counts, last), first, steps = self._blocks.outputs(self.code, origin, phase)
         self.add([*counts, last // side], 0, first, steps, [1] * len(counts) + [side])
 

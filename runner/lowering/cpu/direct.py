@@ -15,7 +15,7 @@ from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.epilogue import Epilogue, contest
 from runner.lowering.cpu.packing import Packing
 from runner.lowering.cpu.sliding import L2_BYTES, Part, Sliding
-from runner.lowering.cpu.tile import Tile, best_rows, folded, most_rows
+from runner.lowering.cpu.tile import Tile, best_rows, most_rows, split_weights
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 _SHORT_SUM = 200  # Terms. Beside fewer, finding each output's place takes a share of the time.
@@ -49,24 +49,24 @@ class Direct(Sliding):
         return self.for_gradient and self.geometry.pool_cells > 1
 
     @cached_property
-    def fold(self) -> int:
-        """Where the filters fill half a vector or less, each takes so many lanes, for as many terms at a time."""
+    def split(self) -> int:
+        """The lanes that share one filter's sum. It is above 1 where the filters would leave half a vector empty."""
         geometry, run = self.geometry, self.adjacent_taps * self.geometry.depth
-        folds = [fold for fold in (2, 4, 8, 16) if fold * geometry.filters <= self.cpu.lanes]
+        splits = [split for split in (2, 4, 8, 16) if split * geometry.filters <= self.cpu.lanes]
 
-        def time(fold: int) -> float:
-            return geometry.taps * geometry.depth / run / self.phases * sum(divmod(run, fold)) + 3 * math.log2(fold)
+        def time(split: int) -> float:
+            return geometry.taps * geometry.depth / run / self.phases * sum(divmod(run, split)) + 3 * math.log2(split)
 
-        return 1 if geometry.is_depthwise else min([1, *folds], key=time)
+        return 1 if geometry.is_depthwise else min([1, *splits], key=time)
 
     def pack(self, weights: Array, *, swapped: bool, flipped: bool) -> Any:
         packed = Packing.of(self, swapped=swapped, flipped=flipped)(weights)
         run = self.adjacent_taps * self.geometry.depth
-        return packed if self.fold == 1 else folded(packed.reshape(-1, run, self.width), self.fold)
+        return packed if self.split == 1 else split_weights(packed.reshape(-1, run, self.width), self.split)
 
     @cached_property
     def side(self) -> int:
-        """Short sums come in runs of so many neighbouring outputs, which share an address, and if depthwise, loads."""
+        """The neighbouring outputs that share one address, and if depthwise, loads. It is 1 unless sums are short."""
         geometry, last = self.geometry, self.geometry.merged_axes()[-1]
         if geometry.taps * geometry.depth > _SHORT_SUM * self.phases or last.output % last.phases:
             return 1
@@ -148,9 +148,9 @@ class Direct(Sliding):
     ) -> Iterator[Sequence[Vector]]:
         """For each of the panel's vectors, the sums at each offset from each window."""
         geometry, taps = self.geometry, self.adjacent_taps
-        terms, run = geometry.taps * geometry.depth, sum(divmod(taps * geometry.depth, self.fold)) * self.width
+        terms, run = geometry.taps * geometry.depth, sum(divmod(taps * geometry.depth, self.split)) * self.width
         weights += part.set * (self.panels * geometry.taps // taps * run)
-        tile = Tile(weights.code, len(windows) * len(offsets), self.vectors, terms, self.fold)
+        tile = Tile(weights.code, len(windows) * len(offsets), self.vectors, terms, self.split)
         with self.each_tap(weights.code, phase, taps) as (tap, shift):
             rows = [start + offset for start in (window + shift for window in windows) for offset in offsets]
             # Weights that do not stay in cache are fetched a little at a time, during the panel before.

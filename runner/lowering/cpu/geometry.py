@@ -33,7 +33,7 @@ class Axis:
 
     @property
     def step(self) -> int:
-        """Between the windows of neighbouring outputs of one phase."""
+        """The inputs between the windows of neighbouring outputs of one phase."""
         return 1 if self.transposed else self.stride
 
     @property
@@ -86,12 +86,12 @@ class Geometry:
 
     @property
     def sets(self) -> int:
-        """Of filters that read the same channels. Depthwise filters count as one set, since they share vectors."""
+        """The number of sets of filters that read the same channels. Depthwise filters share vectors, so are one."""
         return 1 if self.is_depthwise else self.groups
 
     @property
     def filters(self) -> int:
-        """In one set."""
+        """The number of filters in one set."""
         return self.outputs // self.sets
 
     @property
@@ -109,7 +109,7 @@ class Geometry:
 
     @property
     def pixels(self) -> int:
-        """In one phase, before pooling, over the whole batch."""
+        """The output pixels of one phase, before pooling, over the whole batch."""
         return math.prod(axis.length for axis in self.axes)
 
     @property

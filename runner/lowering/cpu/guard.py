@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from runner.lowering.cpu.blocks import Blocks, dot, grid, loops, strides
+from runner.lowering.cpu.arrays import dot, grid, loops, strides
+from runner.lowering.cpu.blocks import Blocks
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.kernel import Kernel
 from runner.lowering.cpu.values import Bool, Index, Int, Pointer, Vector
@@ -147,14 +148,11 @@ class Guard:
         with code.loop(0, filters, code.lanes) as at:
             for place, each in enumerate(worst):
                 each.value = each.value.maximum(limits.load(place * filters + at))
-        for step in 2 ** np.arange(code.lanes.bit_length() - 1):
-            for each in worst:
-                each.value = each.value.maximum(each.value.shuffle(each.value, np.arange(code.lanes) ^ step))
-        self._by_tile = worst[1].value
+        by_window, self._by_tile = (each.value.largest_lane() for each in worst)
         with code.loop(0, self._count - taps[-1], code.lanes) as first:
             sums, squares = self._sums + first, self._squares + first
             total, energy = (_sum([each.load(tap) for tap in taps]) for each in (sums, squares))
-            floor = total - worst[0].value * energy.sqrt()
+            floor = total - by_window * energy.sqrt()
             self._floors.store(code.where(self._may_tie(sums), floor.at_most(0), floor) if keep_ties else floor, first)
             self._energies.store(energy, first)
 

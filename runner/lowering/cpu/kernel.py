@@ -35,7 +35,7 @@ class Kernel:
 
     @property
     def cost(self) -> float:
-        """Of all items, in multiply-adds of whole vectors or the like. It decides how many threads take part."""
+        """The work of all items, in multiply-adds of vectors or the like. It decides how many threads take part."""
         raise NotImplementedError
 
     @property

@@ -7,22 +7,14 @@ from typing import Any
 import numpy as np
 
 from runner.layers.base import Array
+from runner.lowering.cpu.arrays import transpose
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.kernel import THREAD_COST, Kernel
 from runner.lowering.cpu.sliding import Sliding
-from runner.lowering.cpu.values import Index, Int, Pointer, Vector
+from runner.lowering.cpu.values import Index, Int, Pointer
 
 _ITEMS = 32
 _AHEAD = 512  # Elements from a column to one that will soon be moved.
-
-
-def transpose(rows: Sequence[Vector]) -> list[Vector]:
-    """Of a square of vectors, by interleaving its halves again and again."""
-    count, half = len(rows), len(rows) // 2
-    zips = [[lane // 2 + start + lane % 2 * count for lane in range(count)] for start in (0, half)]
-    for _ in range(count.bit_length() - 1):
-        rows = [rows[row].shuffle(rows[row + half], lanes) for row in range(half) for lanes in zips]
-    return list(rows)
 
 
 @dataclass(frozen=True)

@@ -59,4 +59,4 @@ def host() -> Processor | None:
 
 def find_cpu(dtype: str, cache: bool) -> Cpu | None:
     processor = host()
-    return processor and Cpu(processor, np.dtype(dtype), cache)
+    return Cpu(processor, np.dtype(dtype), cache) if processor else None

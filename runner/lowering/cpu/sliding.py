@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from runner.lowering.cpu import tile
-from runner.lowering.cpu.blocks import Blocks, Pixels, unravel
+from runner.lowering.cpu.arrays import unravel
+from runner.lowering.cpu.blocks import Blocks, Pixels
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.geometry import Geometry
 from runner.lowering.cpu.kernel import THREAD_COST, Kernel
@@ -43,7 +44,7 @@ class Sliding(Kernel):
 
     @cached_property
     def vectors(self) -> int:
-        """Of filters in a panel, whose weights should stay in cache."""
+        """The vectors of filters in a panel: so few that its weights stay in cache."""
         geometry, cells = self.geometry, self.geometry.pool_cells
         most = min(max(L2_BYTES * geometry.filters // (self.weight_bytes * self.cpu.lanes), 2), 6)
         return tile.best_shape(self.cpu, geometry.pixels // cells, geometry.filters, cells, most)[1]
@@ -68,7 +69,7 @@ class Sliding(Kernel):
 
     @property
     def pitch(self) -> int:
-        """Pixels that lie a large power of two apart would compete for the same few places in the cache."""
+        """The elements between staged pixels. At a large power of two they would compete for places in the cache."""
         if self.geometry.is_depthwise:
             return min(self.width, self.geometry.inputs)
         return self.chunk + self.cpu.lanes * (self.chunk * self.cpu.dtype.itemsize % 1024 == 0)
@@ -82,6 +83,7 @@ class Sliding(Kernel):
     def fits(self, blocks: Blocks) -> bool:
         """Blocks should stay in cache and give every core some, but be large enough to repay reading the weights."""
         geometry, staged_bytes = self.geometry, blocks.elements * self.cpu.dtype.itemsize
+        # The pixels that repay reading a panel's weights: from memory, from cache, or when there are hardly any.
         least = 200 if self.weight_bytes > L2_BYTES else 64 if geometry.depth > 1 else 16
         if staged_bytes > L2_BYTES:
             return blocks.pixels <= least // 3
@@ -119,7 +121,7 @@ class Sliding(Kernel):
         return Part(self.blocks.origin(block), own_set, panel, own_set * filters + panel * self.width, item, counts)
 
     def is_new_block(self, item: Int) -> Any:
-        """Otherwise the thread's scratch still holds what it prepared for another panel."""
+        """False if this thread's last item was another panel of the same block, which is then still staged."""
         if self.geometry.is_depthwise or self.panels == 1:
             return True
         return ~((item.code.previous_item + self.panels) // self.panels).equals(item // self.panels + 1)

@@ -28,7 +28,7 @@ def best_shape(cpu: Cpu, rows: int, columns: int, cells: int = 1, most_vectors: 
 
 
 def best_rows(cpu: Cpu, rows: int, vectors: int, cells: int = 1) -> int:
-    """The same, for a given width."""
+    """The rows of the tile that covers a product soonest, for a given width."""
     most = min(most_rows(cpu, vectors, cells), _ADDRESSES)
     return min(
         range(1, most + 1), key=lambda tall: ceil_div(rows, tall) * (max(tall * cells * vectors, 8) + vectors + 1)
@@ -36,15 +36,15 @@ def best_rows(cpu: Cpu, rows: int, vectors: int, cells: int = 1) -> int:
 
 
 def most_rows(cpu: Cpu, vectors: int, cells: int = 1) -> int:
-    """That the registers hold, beside one row of weights and one input."""
+    """The most rows that the registers hold, beside one row of weights and one input."""
     sums = cpu.registers - 1 - vectors
     return max((min(sums, _NARROW_SUMS) if vectors == 1 else sums) // (vectors * cells), 1)
 
 
 class Tile:
-    def __init__(self, code: Code, rows: int, vectors: int, terms: int = 0, fold: int = 1) -> None:
-        """Each sum will have so many `terms`. With `fold`, it takes so many at a time, in neighbouring lanes."""
-        self._code, self._vectors, self._fold = code, vectors, fold
+    def __init__(self, code: Code, rows: int, vectors: int, terms: int = 0, split: int = 1) -> None:
+        """Each sum will have so many `terms`. It is `split` over so many neighbouring lanes, which share them out."""
+        self._code, self._vectors, self._split = code, vectors, split
         # A small tile would wait for each addition, so its terms take turns among copies of it.
         copies = ceil_div(_IN_FLIGHT, rows * vectors) if terms > 64 else 1
         self._copies = [[code.variable(0.0) for _ in range(rows * vectors)] for _ in range(copies)]
@@ -68,24 +68,24 @@ class Tile:
     ) -> None:
         """sums += rows[:, :depth] @ right[:depth]. With `ahead`, each term prefetches so much more from there."""
         code, width, size = self._code, self._vectors * self._code.lanes, len(self._copies[0])
-        steps, fold = depth // self._fold, self._fold
+        steps, split = depth // self._split, self._split
         unroll = max(steps, 1) if steps * size <= _UNROLLED else max(len(self._copies), 2 if size > 12 else 4)
         whole, piece = steps // unroll * unroll, _PIECE // unroll * unroll if self._totals else depth
 
         def terms(first: Index, count: int) -> None:
-            starts, factors = [row + first * fold for row in rows], right + first * width
+            starts, factors = [row + first * split for row in rows], right + first * width
             for term in range(count):
                 if ahead and term * ahead[1] % code.lanes < ahead[1]:
                     (ahead[0] + first * ahead[1]).prefetch(term * ahead[1])
-                self.add(starts, term * fold, factors + term * width, count=fold)
+                self.add(starts, term * split, factors + term * width, count=split)
 
         with code.loop(0, whole, piece) as start:
             with code.loop(start, code.minimum(start + piece, whole), unroll) as first:
                 terms(first, unroll)
             self.settle()
         terms(whole, steps - whole)
-        for extra in range(depth % fold):
-            self.add(rows, steps * fold + extra, right + (steps + extra) * width)
+        for extra in range(depth % split):
+            self.add(rows, steps * split + extra, right + (steps + extra) * width)
 
     def settle(self) -> None:
         """End a piece of a long sum."""
@@ -95,19 +95,19 @@ class Tile:
                 copy[place].value = self._code.vector(0)
 
     def sums(self) -> list[list[Vector]]:
-        """By row and vector."""
+        """The finished sums, as [rows][vectors]."""
         first, *others = [[each.value for each in part] for part in filter(None, (*self._copies, self._totals))]
         flat = [sum(parts[1:], parts[0]) for parts in zip(first, *others, strict=True)]
         evens = [lane * 2 for lane in range(self._code.lanes)]
-        for _ in range(self._fold.bit_length() - 1):
+        for _ in range(self._split.bit_length() - 1):
             flat = [each.shuffle(each, evens) + each.shuffle(each, [lane + 1 for lane in evens]) for each in flat]
         return [flat[start : start + self._vectors] for start in range(0, len(flat), self._vectors)]
 
 
-def folded(right: Array, fold: int) -> Array:
-    """[..., depth, lanes] as a folding tile reads it. A term that is left over is spread evenly over its lanes."""
+def split_weights(right: Array, split: int) -> Array:
+    """Lay out [..., depth, lanes] for a tile with split sums. A term that is left over is spread over its lanes."""
     numpy, (*outer, depth, lanes) = right.__array_namespace__(), right.shape
-    right, whole = right[..., : lanes // fold], depth // fold * fold
-    together = right[..., :whole, :].reshape(*outer, whole // fold, fold, lanes // fold).swapaxes(-1, -2)
-    alone = numpy.repeat(right[..., whole:, :] / fold, fold, axis=-1)
-    return numpy.concatenate([together.reshape(*outer, whole // fold, lanes), alone], axis=-2)
+    right, whole = right[..., : lanes // split], depth // split * split
+    together = right[..., :whole, :].reshape(*outer, whole // split, split, lanes // split).swapaxes(-1, -2)
+    alone = numpy.repeat(right[..., whole:, :] / split, split, axis=-1)
+    return numpy.concatenate([together.reshape(*outer, whole // split, lanes), alone], axis=-2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from runner.lowering.cpu.blocks import dot, loops, strides
+from runner.lowering.cpu.arrays import dot, loops, strides
 from runner.lowering.cpu.values import Pointer, Vector
 
 # By the cells of a tile. Short binary fractions keep two of the matrices exact, and these round least.

@@ -53,7 +53,7 @@ class Bool(Value):
         return self.made_by(f"icmp eq {self}, zeroinitializer")
 
     def any(self) -> "Bool":
-        """Over the lanes."""
+        """Whether any lane is true."""
         return Bool(self.code, "i1", self.code.intrinsic(f"vector.reduce.or.v{self.code.lanes}i1", "i1", self))
 
     __rand__ = __and__
@@ -172,15 +172,22 @@ class Vector(Value):
         return self._intrinsic("sqrt")
 
     def at_least(self, bound: "Vector | float") -> "Vector":
-        """One instruction. It keeps a NaN of its own, but not one in `bound`."""
+        """The larger of the two, in one instruction. It keeps a NaN of its own, but not one in `bound`."""
         return self.code.where(self < bound, bound, self)
 
     def at_most(self, bound: "Vector | float") -> "Vector":
         return self.code.where(self > bound, bound, self)
 
     def maximum(self, other: "Vector") -> "Vector":
-        """It keeps NaN from both sides."""
+        """The larger of the two, or NaN if either is."""
         return self.code.where(other.is_nan(), other, self.at_least(other))
+
+    def largest_lane(self) -> "Vector":
+        """The largest of the lanes, or NaN if one is, in every lane."""
+        largest, lanes = self, self.code.lanes
+        for level in range(lanes.bit_length() - 1):
+            largest = largest.maximum(largest.shuffle(largest, [lane ^ (1 << level) for lane in range(lanes)]))
+        return largest
 
     def shuffle(self, other: "Vector", lanes: Sequence[int]) -> "Vector":
         """The given lanes of this vector followed by `other`."""
@@ -216,7 +223,7 @@ class Pointer(Value):
         if count == 1:
             return code.splat(Value(code, element, code.assign(f"load {element}, {self + offset}")))
         short = f"<{count} x {element}>"
-        loaded, lanes = code.assign(f"load {short}, {self + offset}, align 1"), np.arange(code.lanes) % count
+        loaded, lanes = code.assign(f"load {short}, {self + offset}, align 1"), [n % count for n in range(code.lanes)]
         return code.vector(0).made_by(f"shufflevector {short} {loaded}, {short} poison, {code.lane_numbers(lanes)}")
 
     def load(self, offset: Index = 0, lanes: "Index | None" = None) -> Vector:

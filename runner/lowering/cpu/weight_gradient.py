@@ -11,7 +11,8 @@ import numpy as np
 
 from runner.layers.base import Array
 from runner.lowering.cpu import tile
-from runner.lowering.cpu.blocks import Blocks, Pixels, unravel
+from runner.lowering.cpu.arrays import unravel
+from runner.lowering.cpu.blocks import Blocks, Pixels
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.geometry import Geometry
 from runner.lowering.cpu.kernel import THREAD_COST
@@ -26,7 +27,7 @@ _SHORT_RUN = 6  # A tile takes several runs that are shorter than this.
 
 
 def weight_gradient(cpu: Cpu, geometry: Geometry, x: Array, dy: Array, winners: Array | None, flipped: bool) -> Array:
-    """In PyTorch's order. `dy` is the cotangent of the sums, or with `winners`, of their max pool."""
+    """The gradient in PyTorch's order. `dy` is the cotangent of the sums, or with `winners`, of their max pool."""
     kernel = WeightGradient(cpu, geometry)
     if winners is not None and geometry.groups == 1:
         kernel = min(kernel, WinnersGradient(cpu, geometry), key=lambda each: each.cost)
@@ -39,7 +40,7 @@ class WeightGradient(Sliding):
 
     @cached_property
     def chunk(self) -> int:
-        """So few that the item's sums stay in cache."""
+        """The input channels of one item: so few that its sums stay in cache."""
         depth, most = self.geometry.depth, max(min(1152 // self.geometry.taps, 256), 16)
         return next((count for count in range(min(depth, most), most // 4, -1) if depth % count == 0), depth)
 

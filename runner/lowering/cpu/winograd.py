@@ -12,7 +12,8 @@ from typing import Any
 
 from runner.layers.base import Array
 from runner.lowering.cpu import tile
-from runner.lowering.cpu.blocks import Blocks, Pixels, dot, grid, loops, strides, unravel
+from runner.lowering.cpu.arrays import dot, grid, loops, strides, unravel
+from runner.lowering.cpu.blocks import Blocks, Pixels
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.direct import Direct, Operands
 from runner.lowering.cpu.geometry import Axis
@@ -49,7 +50,7 @@ def quickest(direct: Direct, *, weights_change: bool, keeps_ties: bool) -> Direc
     inputs, outputs = ceil_div(geometry.inputs, lanes), ceil_div(geometry.outputs, lanes)
 
     def time(tiles: int, cells: int, transforming: int) -> float:
-        """In multiply-adds of vectors. Fetching a weight costs some, more from memory, and transforming it many."""
+        """An estimate, in multiply-adds of vectors. Fetching a weight overlaps its products in part."""
         weights = cells * geometry.inputs * outputs
         fetch = (24 if weights * direct.cpu.processor.vector_bytes > 8 * L2_BYTES else 8) + 24 * weights_change
         return weights * (max(tiles, fetch) + min(tiles, fetch) / 2) + tiles * cells * transforming
@@ -157,7 +158,7 @@ class Winograd(Direct):
         return 1
 
     @property
-    def fold(self) -> int:
+    def split(self) -> int:
         return 1
 
     @property

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.layers.window import Sides
-from runner.lowering.cpu.blocks import loops
-from runner.lowering.cpu.code import Code, ceil_div
+from runner.lowering.cpu.arrays import copy, fill, loops
+from runner.lowering.cpu.code import ceil_div
 from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, Block
-from runner.lowering.cpu.values import Index, Int, Pointer
+from runner.lowering.cpu.values import Index, Int
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Border:
 
     @property
     def befores(self) -> tuple[int, ...]:
-        """For each axis of a block."""
+        """The padding before each axis of a block."""
         return (0, 0, *(before for before, _ in self.padding), 0)
 
     def source(self, position: Int, length: int, before: int) -> Int:
@@ -55,22 +55,14 @@ class Border:
                     cell = self.source(first + column, columns, befores[-1]) * channels
                     row.store(line.load(cell + channel, channels - channel), column * channels + channel)
 
-            def fill(start: Index, stop: Index) -> None:
-                with code.loop(start * channels, stop * channels, code.lanes) as at:
-                    row.store(code.vector(self.fill), at)
+            def pad(start: Index, stop: Index) -> None:
+                fill(row + start * channels, (stop - start) * channels, code.vector(self.fill))
 
             # From left to right, so that each part overwrites what the last vector of the one before spilled.
             if befores[-1]:
-                (fill if self.is_filled else extend)(0, left)
-            _copy(code, line + (first + left) * channels, row + left * channels, (stop - left) * channels)
+                (pad if self.is_filled else extend)(0, left)
+            copy(row + left * channels, (stop - left) * channels, (line + (first + left) * channels).load)
             if self.padding[-1][1] and not self.is_filled:
                 extend(right, end)
                 stop = end
-            fill(stop, width)
-
-
-def _copy(code: Code, source: Pointer, target: Pointer, length: Int) -> None:
-    whole = length - length % code.lanes
-    with code.loop(0, whole, code.lanes) as at:
-        target.store(source.load(at), at)
-    target.store(source.load(whole, length - whole), whole)
+            pad(stop, width)

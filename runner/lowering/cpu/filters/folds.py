@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from runner.lowering.cpu.blocks import loops
+from runner.lowering.cpu.arrays import loops, transpose
 from runner.lowering.cpu.code import Code
 from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROW_BYTES, Block, Stage
-from runner.lowering.cpu.packing import transpose
 from runner.lowering.cpu.values import Index, Int, Pointer, Vector
 
 Functions = tuple[Callable[[Vector], Vector], ...]  # Of each value alone, in turn. They are hashable.

@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from runner.layers.base import Shape
+from runner.lowering.cpu.arrays import transpose
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, ROWS, Block
-from runner.lowering.cpu.packing import transpose
 from runner.lowering.cpu.values import Index, Pointer, Vector
 
 Complex = tuple[Vector, Vector]
@@ -37,7 +37,7 @@ def best_reach(span: int, whole: int, channels: int = 1) -> int:
 
 
 def spectra(kernels: np.ndarray, gaps: tuple[int, int], tile: Shape) -> np.ndarray:
-    """Of [count, height, width], whose taps lie `gaps` values apart: [count, groups of points, length, 2, group]."""
+    """Transform kernels of [count, height, width], with taps `gaps` apart, to [count, groups, length, 2, group]."""
     height, length = _lengths(tile)
     down = _shifts(np.arange(kernels.shape[1]) * gaps[0], height // 2)
     across = _shifts(np.arange(kernels.shape[2]) * gaps[1], length)
@@ -67,10 +67,7 @@ class TileTransform:
                 peak.value = peak.value.maximum(abs(value))
                 column.store(abs(value) if of_magnitudes else value, row * pitch)
             _transform(column, pitch, self._height // 2)
-        largest = peak.value
-        for level in range(code.lanes.bit_length() - 1):
-            largest = largest.maximum(largest.shuffle(largest, [lane ^ 1 << level for lane in range(code.lanes)]))
-        return largest
+        return peak.value.largest_lane()
 
     def finish(self, spectra: Pointer, kernel: Index, target: Block, grid: Vector) -> None:
         """Write one kernel's responses, rounded to multiples of the largest power of two within `grid`."""
@@ -118,7 +115,7 @@ def _times(value: Complex, cos: Vector, sin: Vector) -> Complex:
 
 
 def _angles(n: int) -> np.ndarray:
-    """Of the constant of each modulus. Modulus m splits into 2m and 2m + 1, so the last n are the points."""
+    """The angle of each modulus's constant. Modulus m splits into 2m and 2m + 1, so the last n are the points."""
     levels = [np.array([np.pi / 2])]
     while len(levels[-1]) < n:
         levels.append(np.add.outer(levels[-1] / 2, [0, np.pi]).ravel())

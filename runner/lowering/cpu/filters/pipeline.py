@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from runner.layers.base import Shape
-from runner.lowering.cpu.blocks import strides, unravel
+from runner.lowering.cpu.arrays import strides, unravel
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.filters.borders import Border
 from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROW_BYTES, ROWS, Block, Stage
@@ -34,7 +34,7 @@ class Pipeline(Kernel):
     output: Shape  # As a block: [kernels, batch, *spatial, channels]
 
     def shapes(self, tile: Shape) -> list[Shape]:
-        """Of the block that each stage reads, and of the tile."""
+        """The shape of the block that each stage reads, and last that of the tile."""
         shapes = [tile]
         for stage in reversed(self.stages):
             shapes.insert(0, stage.source_shape(shapes[0]))
@@ -52,7 +52,7 @@ class Pipeline(Kernel):
 
     @cached_property
     def tile(self) -> Shape:
-        """Small enough for the nearest cache, but large beside the cells that it shares with its neighbours."""
+        """A tile's shape: small enough for the nearest cache, but large beside what it shares with its neighbours."""
         tile, (whole, responses, *_) = list(self.output), self.shapes(self.output)
         held = self.input[CHANNELS] * self.cpu.dtype.itemsize * min(responses[KERNELS], 2)
         for axis in range(COLUMNS, -len(tile), -1):

@@ -29,7 +29,7 @@ _PIECE = 32  # The values of a signal that make one row.
 
 @dataclass(frozen=True)
 class Spectral(Stage):
-    """For images, with no stride."""
+    """Filters a tile of an image by transform. It has no stride."""
 
     direct: Stencil  # What sums the cells that the transform cannot vouch for.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from runner.layers.base import Shape
 from runner.layers.window import span_of
-from runner.lowering.cpu.blocks import dot, strides
+from runner.lowering.cpu.arrays import dot, strides
 from runner.lowering.cpu.code import Code, ceil_div
 from runner.lowering.cpu.values import Index, Pointer
 
@@ -39,7 +39,7 @@ class Block(NamedTuple):
         return self.shape[COLUMNS] * self.shape[CHANNELS]
 
     def offset(self, index: Sequence[Index]) -> Any:
-        """Of what `index` selects along the leading axes."""
+        """The offset of what `index` selects along the leading axes."""
         return dot(index, self.strides[: len(index)])
 
     def at(self, index: Sequence[Index]) -> Pointer:
@@ -71,7 +71,7 @@ class Stage:
 
     @property
     def cost(self) -> float:
-        """Of one vector of its result, in multiply-adds or the like."""
+        """The work for one vector of its result, in multiply-adds or the like."""
         return math.prod(slide.size for slide in self.slides)
 
     def source_shape(self, shape: Shape) -> Shape:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from runner.layers.base import Shape
-from runner.lowering.cpu.blocks import loops
+from runner.lowering.cpu.arrays import loops
 from runner.lowering.cpu.code import Code, Variable, ceil_div
 from runner.lowering.cpu.filters.stage import CHANNELS, COLUMNS, KERNELS, ROW_BYTES, ROWS, Block, Stage
 from runner.lowering.cpu.values import Bool, Index, Int, Pointer, Vector
