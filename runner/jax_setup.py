@@ -2,7 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Literal
 
 from runner.allocator import keep_freed_memory
 from runner.machine import THREADS, usable_cores
@@ -39,12 +39,17 @@ def keep_to_cpu() -> None:
     jax.config.update("jax_platforms", "cpu")
 
 
+def host_device() -> Literal["cpu", "auto"]:
+    """For small work on the side, such as a report's: the CPU, unless JAX_PLATFORMS leaves it out."""
+    import jax
+
+    platforms = jax.config.values["jax_platforms"]
+    return "cpu" if not platforms or "cpu" in platforms.split(",") else "auto"
+
+
 def on_host() -> AbstractContextManager[Any]:
-    """Makes the CPU JAX's default device, unless JAX_PLATFORMS leaves it out."""
+    """Makes `host_device()` JAX's default."""
     import jax
 
     share_gpu_memory()
-    try:
-        return jax.default_device(jax.devices("cpu")[0])
-    except RuntimeError:
-        return nullcontext()
+    return jax.default_device("cpu") if host_device() == "cpu" else nullcontext()

@@ -83,10 +83,15 @@ def test_a_notebook_leaves_the_memory_of_a_gpu_to_its_sweeps(with_plugin, monkey
     assert Path("opened").read_text() == "false"
 
 
-def test_training_and_references_need_no_cpu_back_end(monkeypatch):
-    monkeypatch.setattr(jax, "devices", mock.Mock(side_effect=RuntimeError("Unknown backend cpu")))
-    layers = [{"type": "faulty_layers.Faulty"}, {"type": "dense", "units": 10}]
-    assert runner.run(NET | {"layers": layers, "check": True}).record["check"]["passed"]
+def test_training_references_and_reports_need_no_cpu_back_end():
+    script = f"""
+import jax, jax.extend.backend, jaxlib.xla_client, runner
+from runner.report.page import make_report
+jax.extend.backend.register_backend_factory("card", jaxlib.xla_client.make_cpu_client, experimental=False)
+result = runner.run({NET | {"layers": [{"type": "faulty_layers.Faulty"}, NET["layers"][-1]], "check": True}})
+assert result.record["check"]["passed"] and "cannot be recomputed" not in make_report(result.dir, "0").html
+"""
+    subprocess.run([sys.executable, "-c", script], env=environment(JAX_PLATFORMS="card"), check=True)
 
 
 def test_a_tpu_refuses_float64(monkeypatch):

@@ -54,6 +54,8 @@ def rerun(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     with imports_allowed(options.allow_import):
         verdict = output_verdict((folder, record), (original, recorded), cache)
     show(labelled("rerun", f"{verdict.word}: {verdict.reason}" if verdict.reason else f"{verdict.word} to the record"))
+    if verdict.word != "identical" and record["env"].get("autotuned"):
+        show(labelled("note", "a GPU repeats its results bit for bit only in runs with deterministic=true"))
     return int(is_tampered or verdict.word not in ("identical", "close"))
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from runner.jax_setup import host_device
 from runner.job.preparation import Job
 from runner.layers.base import Arrays
 from runner.runtime.job_cache import JobCache
@@ -22,7 +23,7 @@ class Evaluation:
 
     def __init__(self, job: Job, task: Task, weights: Arrays, saved: np.ndarray | None) -> None:
         self.job, self.task, self._saved = job, task, saved
-        self._stacks = Stacks({**job.spec.config, "device": "cpu"}, job.graphs, weights, JobCache())
+        self._stacks = Stacks({**job.spec.config, "device": host_device()}, job.graphs, weights, JobCache())
         first, last = math.prod(job.nodes[0].input_shape), math.prod(job.nodes[-1].output_shape)
         most = [_MOST_VALUES // last]
         if saved is None:

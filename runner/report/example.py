@@ -12,6 +12,7 @@ from runner.config.compute import Compute
 from runner.data.inputs import Input
 from runner.errors import ConfigError, brief, dims, offer
 from runner.graph.nodes import Node, declared_weights, infer_shapes, reference_outputs
+from runner.jax_setup import host_device
 from runner.job.preparation import Job
 from runner.job.stored import stored_job
 from runner.layers.base import Arrays
@@ -46,7 +47,7 @@ class Example:
     def compute(self) -> Compute:
         """The run's, on a device that every machine has."""
         assert self.job
-        return self.job.experiment.model_copy(update={"device": "cpu"})
+        return self.job.experiment.model_copy(update={"device": host_device()})
 
     def outputs(self) -> Iterator[tuple[Node, np.ndarray]]:
         if self.input is not None:
