@@ -92,6 +92,8 @@ def test_each_tiff_page_is_an_example(tmp_path):
 
 @pytest.mark.parametrize("name", ["P.png", "P.bmp", "P.tif", "CMYK.tif", "CMYK.jpg", "YCbCr.tif"])
 def test_colours_are_those_a_viewer_shows(tmp_path, name):
+    if name == "YCbCr.tif":
+        pytest.importorskip("PIL", "13", "before 13, Pillow cannot read uncompressed YCbCr, and such a file is refused")
     Image.new("RGB", (8, 8), (255, 102, 0)).convert(name.split(".")[0]).save(tmp_path / name)
     np.testing.assert_allclose(read(tmp_path / name)[0], np.broadcast_to([1, 0.4, 0], (8, 8, 3)), atol=0.02)
 
