@@ -23,6 +23,8 @@ def pytest_configure(config):
     os.environ["CONVRUNNER_CACHE"] = os.environ["CONVRUNNER_TEST_CACHE"]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command that a test starts would compile the package.
     os.environ["JAX_PLATFORMS"] = _PLATFORMS[config.option.device]
+    if config.option.device == "gpu":  # Tests compare runs bit for bit. This also spares the time of tuning.
+        os.environ.setdefault("XLA_FLAGS", "--xla_gpu_exclude_nondeterministic_ops=true")
     runner.setup_jax(cpu_devices=2)
     from runner.runtime.devices import find_devices  # JAX reads JAX_PLATFORMS as it is imported.
 
@@ -37,6 +39,16 @@ def pytest_collection_modifyitems(config, items):
         kept = [item for item in items if item.path.stem.removeprefix("test_") in _FOR_ANY_DEVICE]
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = kept
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except runner.ConfigError as error:
+        if item.config.option.device == "tpu" and "float64" in str(error):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture(autouse=True)

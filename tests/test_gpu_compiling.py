@@ -46,7 +46,8 @@ def convolutions(job):
 
 
 def cudnn_calls(found):
-    return sum(call.startswith("__cudnn$conv") for call in found.calls)
+    """JAX 0.12 makes a fusion for cuDNN of each 16-bit convolution, where earlier releases call it."""
+    return sum(call.startswith("__cudnn$conv") for call in found.calls) + found.text.count("convolution_kind=")
 
 
 def assert_estimated(found, estimate):

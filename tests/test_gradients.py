@@ -90,7 +90,7 @@ def test_training_with_batchnorm_skips_and_dropout():
 @pytest.mark.parametrize(("middle", "batch", "devices"), [(DROPOUT, 23, 2), (NORM, 6, 2), (NORM, 5, 1)])
 def test_a_batch_sharded_as_on_accelerators(middle, batch, devices):
     layers, x = [conv(8, bias=False), RELU, middle, dense(3)], normal((batch, 8, 8, 1))
-    stack = build(layers, x.shape, lowering="plain")
+    stack = build(layers, x.shape, lowering="plain", device="cpu")
     stack.shards = lambda batch: Shards(tuple(stack.devices[: shard_count(stack.nodes, 2, batch)]), batch)
     assert len(stack.shardings(batch)[1].device_set) == devices
     found, expected = trainer(stack, x)(), trainer(build(layers, x.shape, dtype="float64"), x)()

@@ -281,8 +281,8 @@ def test_the_tuned_step_moves_the_weights_as_stock_lax_does():
     # Noise has no equal windows, among which Winograd's rounding would pick another maximum.
     x, y = np.random.default_rng(0).random((128, 16, 16, 1)), np.arange(128) % 10
     np.savez("noise.npz", x_train=x, y_train=y, x_test=x, y_test=y)
-    config = NET | {"input": {"source": "noise.npz"}, "layers": layers, "train": train}
-    stack = runner.build(layers, (128, 16, 16, 1))
+    config = NET | {"input": {"source": "noise.npz"}, "layers": layers, "train": train, "device": "cpu"}
+    stack = runner.build(layers, (128, 16, 16, 1), device="cpu")
     assert "winograd" in stack.lowerings(128, train=True).values()
     tuned, plain = (
         load_file(runner.run(config, [f"lowering={how}"]).dir / "weights.safetensors") for how in ("auto", "plain")
