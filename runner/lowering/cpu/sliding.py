@@ -90,7 +90,7 @@ class Sliding(Kernel):
         is_shared = blocks.count * geometry.sets * self.panels >= min(_ITEMS, 4 * self.cost / THREAD_COST)
         if blocks.pixels <= least:
             return is_shared or self.weight_bytes > L2_BYTES or blocks.pixels <= 32
-        return is_shared and staged_bytes <= L1_BYTES
+        return is_shared and staged_bytes <= L2_BYTES // 2
 
     @property
     def adjacent_taps(self) -> int:
