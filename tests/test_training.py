@@ -241,7 +241,7 @@ def test_schedules():
 
 
 def augmented(examples, settings, rng):
-    return moved(examples, Augmenter(settings, examples.shape[1:-1]).draw(len(examples), rng, 0).of_values)
+    return moved(examples, Augmenter(settings, examples.shape[1:-1]).draw(len(examples), rng, lambda: rng).of_values)
 
 
 def test_augmentation_draws_every_flip_and_shift_and_nothing_else():

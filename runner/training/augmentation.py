@@ -14,7 +14,6 @@ from runner.data.targets import IGNORE
 from runner.layers.base import Array
 
 _STRETCH = 4 / 3  # A random crop's sides change their ratio by up to this factor.
-_NONE = Augment()
 
 
 class TrainBatch(NamedTuple):
@@ -49,6 +48,7 @@ class Augmenter:
 
     def __init__(self, settings: Augment, size: Sequence[int], alignment: Alignment | None = None) -> None:
         self._settings, self._size, self._alignment = settings, tuple(size), alignment
+        self.is_off = settings == Augment()
         self._reach = min(settings.shift, max(size))
         # A target that is coarser than its input can follow only steps of whole cells.
         self._steps = [scale.denominator for scale in alignment.scale] if alignment else [1] * len(size)
@@ -57,11 +57,11 @@ class Augmenter:
         if alignment and settings.crop:
             alignment.require_whole_view("train.augment.crop")
 
-    def draw(self, count: int, rng: np.random.Generator, own_seed: np.random.SeedSequence) -> Draw:
-        """Moves come from `rng`, the rest from `own_seed`. Recorded runs depend on their order and shapes."""
-        if self._settings == _NONE:
+    def draw(self, count: int, rng: np.random.Generator, own_rng: Callable[[], np.random.Generator]) -> Draw:
+        """Moves come from `rng`, the rest from the batch's own. Recorded runs depend on their order and shapes."""
+        if self.is_off:
             return Draw(None, None, None)
-        own = np.random.default_rng(own_seed)
+        own = own_rng() if self._settings.crop or self._settings.mixup else rng  # Seeding one takes a while.
         motion = Motion(self._draw_crops(count, own) if self._settings.crop else [], self._draw_moves(count, rng))
         share = float(own.beta(alpha, alpha)) if (alpha := self._settings.mixup) else None
         return Draw(motion, self._alignment and _followed(motion, self._alignment), share)

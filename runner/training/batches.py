@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from runner.config.training import Augment, Train
+from runner.config.training import Train
 from runner.data.inputs import Split
 from runner.data.noise import draw_noise
 from runner.data.threads import map_ahead
@@ -32,7 +33,7 @@ class TrainBatches:
         self.split, self.seed, self._dtype, self._are_inputs = split, seed, dtype, split.targets.is_input
         alignment = split.alignment if split.targets.are_spatial else None
         self._augmenter = Augmenter(settings.augment, split.shapes[0][:-1], alignment)
-        self.is_steady = settings.augment == Augment() and not split.spec.noise  # An example is the same each time.
+        self.is_steady = self._augmenter.is_off and not split.spec.noise  # An example is the same each time.
         self.size = min(settings.batch_size, split.count)
         # The few examples that would make a short last batch sit that epoch out: one compiled step serves all.
         self.per_epoch = split.count // self.size
@@ -42,8 +43,11 @@ class TrainBatches:
         rng = np.random.default_rng([self.seed, number])
         order = rng.permutation(self.split.count)[: self.per_epoch * self.size].reshape(-1, self.size)
         for step, places in enumerate(order):
-            own_seed = np.random.SeedSequence(self.seed, spawn_key=(_AUGMENTATION, number, step))
-            yield BatchPlan(places, self._augmenter.draw(self.size, rng, own_seed), (_NOISE, number, step))
+            draw = self._augmenter.draw(self.size, rng, partial(self._own_rng, number, step))
+            yield BatchPlan(places, draw, (_NOISE, number, step))
+
+    def _own_rng(self, *step: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(_AUGMENTATION, *step)))
 
     def read(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Examples and their targets, or None if they are their own."""
