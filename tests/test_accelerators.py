@@ -108,7 +108,7 @@ def test_a_job_too_large_for_its_gpu_is_refused_with_a_batch_that_fits(monkeypat
     with pytest.raises(runner.ConfigError, match=r"batch of 128 needs about 1\d\.\d GB .*train.batch_size=64 fits"):
         runner.run("lenet", [*large, "train.batch_size=128"])
     fake_devices(monkeypatch, "gpu", memory=5 * 10**8)
-    with pytest.raises(runner.ConfigError, match=r"input.batch_size=16 fits"):
+    with pytest.raises(runner.ConfigError, match=r"input.batch_size=32 fits"):
         runner.run("lenet", [*large, "train.epochs=0", "input.batch_size=64"])
     assert not Path("outputs").exists()
 

@@ -16,6 +16,7 @@ from runner.runtime.devices import device_memory, find_devices
 from runner.runtime.sharding import Shards
 
 _CELL_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2}
+_FUSED_SHARE = 0.85  # Of the peak of separate layers. How many XLA fuses depends on its release and the dtype.
 
 
 class Need(NamedTuple):
@@ -32,7 +33,7 @@ def inference_need(job: Job) -> Need:
     experiment, tiled = job.experiment, plan_tilings(job.graphs)
     whole = [job.nodes, *(nodes for shape, nodes in job.graphs.items() if shape not in tiled)]
     nodes = max(whole, key=lambda nodes: math.prod(nodes[0].input_shape))
-    cells = _peak_cells(nodes)
+    cells = int(_peak_cells(nodes) * _FUSED_SHARE)
     cells += sum(_cells(nodes).values()) if experiment.save.layers or experiment.timing.per_layer else 0
     cell = _CELL_BYTES[experiment.dtype]
     return Need(sum(node.params for node in nodes) * cell, cells * cell)
