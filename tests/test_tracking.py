@@ -81,7 +81,8 @@ def test_mlflow_gets_a_sweeps_jobs_in_a_local_store_and_nothing_is_sent():
     variables |= {"PYTHONPATH": os.pathsep.join([variables["PYTHONPATH"], str(Path.cwd())]), "HOME": str(Path.cwd())}
     command = [sys.executable, "-m", "runner", "+experiment=net"]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (1, "") and not Path("attempts.txt").exists()
+    said = [line for line in done.stderr.splitlines() if not line.startswith("jobs: ")]  # Progress, on a slow machine.
+    assert (done.returncode, said) == (1, []) and not Path("attempts.txt").exists()
     client = mlflow.MlflowClient(f"sqlite:///{Path('mlflow.db').absolute()}")
     runs = {
         run.data.params["label"]: run
