@@ -4,7 +4,7 @@ import ctypes
 import platform
 
 # Parameter numbers of mallopt(3).
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_FAST_BIN_BYTES, _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = 1, -1, -3, -8
 _LARGEST_KEPT_BUFFER = 2**28  # glibc may hold several of each size, so larger ones are still returned.
 _KEPT_BYTES = 2**30
 
@@ -21,3 +21,4 @@ def keep_freed_memory() -> None:
     if mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_BUFFER):  # Old versions refuse a threshold this high.
         mallopt(_ARENA_MAX, 1)  # The heaps of further arenas are limited to 64 MB.
         mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
+        mallopt(_FAST_BIN_BYTES, 0)  # Scraps left there by aligning a buffer would keep it from being reused.
