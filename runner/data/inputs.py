@@ -45,13 +45,19 @@ class Split(Reader):
 
     def __init__(self, part: Part, spec: InputSpec, seed: int) -> None:
         super().__init__(part, spec.model_copy(update={"shift": None}), seed)
-        self._kept: dict[tuple[str, np.dtype], Kept] = {}
+        self._kept: dict[tuple[str, np.dtype], Kept] | None = {}
+
+    def for_one_pass(self) -> "Split":
+        """The same examples, without the cost of keeping them."""
+        twin = copy.copy(self)
+        twin._kept = None
+        return twin
 
     def _gather(
         self, read: Callable[[np.ndarray], np.ndarray], places: np.ndarray, what: tuple[str, np.dtype], *, slow: bool
     ) -> np.ndarray:
-        if not slow:
-            return super()._gather(read, places, what, slow=False)
+        if not slow or self._kept is None:
+            return super()._gather(read, places, what, slow=slow)
         kept = self._kept.get(what) or self._kept.setdefault(what, Kept())
         shape = self.shapes[0] if what[0] == "examples" else self.target_shapes[self.shapes[0]]
         values = np.empty((len(places), *shape), what[1])

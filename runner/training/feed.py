@@ -144,7 +144,7 @@ class Feed:
     def _compute(self, split: Split, role: str) -> _Kept:
         size, types = self._setup.batch, feature_types(self._stack, self._parts.features, split.count, None)
         features, targets = {name: np.empty(one.shape, one.dtype) for name, one in types.items()}, []
-        for start, x, batch_targets in split.batches(size, self._dtype):
+        for start, x, batch_targets in split.for_one_pass().batches(size, self._dtype):
             for name, values in self._on_inference_batch({INPUT: filled(x, size)}).items():
                 features[name][start : start + len(x)] = np.asarray(values)[: len(x)]
             assert batch_targets is not None

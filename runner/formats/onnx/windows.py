@@ -111,8 +111,10 @@ def _geometry(window: Window, pads: Sides) -> dict[str, Any]:
 
 
 def _pad(graph: Graph, x: str, pads: Sides, mode: str = "constant", fill: float = 0.0) -> str:
+    if not np.any(pads):
+        return x
     widths = graph.integers("pads", np.transpose([(0, 0), (0, 0), *pads]).ravel())
-    return graph.add("Pad", x, widths, graph.tensor("fill", fill), mode=mode) if np.any(pads) else x
+    return graph.add("Pad", x, widths, graph.tensor("fill", fill), mode=mode)
 
 
 def _extend(graph: Graph, layer: Padded, x: str, lengths: Sizes, pads: Sides) -> str:
