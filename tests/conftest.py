@@ -15,6 +15,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if config.getoption("dist", "no") == "load":  # Workers then take neighbouring tests, which share fixtures.
+        config.option.dist = "worksteal"
     # One compile cache for the whole test run, and never the user's own.
     if "CONVRUNNER_TEST_CACHE" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="convrunner-tests-")

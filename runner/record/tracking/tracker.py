@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
-from runner.errors import ConfigError
+from runner.extras import missing_extra
 from runner.record.damage import warn
 from runner.record.record import METRICS, STEPS, Record, readable_record
 from runner.record.recording import log
@@ -20,7 +20,6 @@ from runner.record.wording import is_number
 
 _POLL_S = 2
 _SHORT_WAIT_S, _LONG_WAIT_S = 10, 60
-_PACKAGES = {"tensorboard": "tensorboard", "mlflow": "mlflow-skinny sqlalchemy alembic"}
 
 
 class Scalar(NamedTuple):
@@ -39,7 +38,7 @@ class Client(Protocol):
 
 def require_tracker(name: str | None) -> None:
     if name and not importlib.util.find_spec(name):
-        raise ConfigError(f"track: {name} needs convrunner's [{name}] extra: pip install {_PACKAGES[name]}")
+        raise missing_extra(name, f"track: {name}")
 
 
 class Tracker:
