@@ -137,6 +137,18 @@ def test_winograd_on_channels_that_are_all_alike(distinct):
     assert_accurate(stack(x.repeat(256, -1)), expected, expected)
 
 
+def test_winograd_on_filters_whose_channels_share_one_kernel():
+    """No-data fill under a small tap: the window's allowance is small, and its tile's rounding adds up in full."""
+    shape, rng = (8, 24, 24, 130), np.random.default_rng(0)
+    stack = build([conv(16, bias=False)], shape)
+    kernels = rng.uniform(0.5, 1.5, (16, 1, 3, 3)) * np.where(np.arange(9).reshape(3, 3) % 2, 1, 0.06)
+    stack.params["conv1.weight"] = np.linspace(1, 2, 130)[:, None, None] * kernels
+    x = np.where(rng.random((*shape[:-1], 1)) < 0.3, 9999, rng.random(shape)).astype("float32")
+    assert stack.lowerings(len(x))["conv1"] == "winograd"
+    expected = reference(stack, x)
+    assert_accurate(stack(x), expected, expected)
+
+
 def test_ordinary_values_do_pass_winograds_guard():
     """Only a tile that passes rounds whole numbers."""
     stack, x = build([conv(32, bias=False)], (4, 24, 24, 32)), np.round(9 * normal((4, 24, 24, 32))).clip(0)

@@ -28,6 +28,7 @@ _SMALL = 0.08  # t, as a share of a filter's mean weight.
 _MARGIN = 2.0  # On the typical error. The bound itself is 5 to 50 times below S, which covers the rarer ones.
 _ALIKE = 1e-4  # Weights that differ by a smaller share round alike.
 _HARMLESS_REPEATS, _REPEAT_MARGIN = 0.5, 4  # For each weight. Those that were stored in 16 bits recur by chance.
+_PARALLEL_MARGIN = 7  # For a filter whose channels are all multiples of one kernel.
 _TINY_WEIGHT, _TINY_SQUARE, _HUGE = 1e-18, 1e-30, 1e38
 
 
@@ -88,18 +89,22 @@ class ChannelScales(Kernel):
 def filter_limits(weights: Pointer, scales: Pointer, shape: Sequence[int], gain: float) -> tuple[Vector, Vector]:
     """For a vector of packed filters: by how much |x|_1 must exceed the norms of its window, and of its tile."""
     code, (_, taps, depth, width) = weights.code, shape
-    total, repeats, shortfall, peak = (code.variable(0.0) for _ in range(4))
+    total, repeats, likeness, shortfall, peak = (code.variable(0.0) for _ in range(5))
+
+    def kernel(channel: Index) -> list[Vector]:
+        return [(weights + channel * width).load(tap * depth * width) for tap in range(taps)]
 
     def magnitudes(channel: Index) -> list[Vector]:
-        return [abs((weights + channel * width).load(tap * depth * width)) for tap in range(taps)]
+        return list(map(abs, kernel(channel)))
 
-    # Each channel is compared with one other, at all sorts of distances, to estimate how often a weight recurs.
+    # Each channel is compared with one other, at all sorts of distances, to estimate how alike they are.
     partners = code.constants((np.arange(depth) + 1 + np.arange(depth) ** 2 % (depth - 1)) % depth)
     with code.loop(depth) as channel:
         sizes = magnitudes(channel)
         total.value += (_sum(sizes) + taps * _TINY_WEIGHT) / scales.broadcast(channel)
         pairs = zip(sizes, magnitudes(partners[channel]), strict=True)
         repeats.value += _sum([code.where(abs(own - other) < own * _ALIKE, 1, 0) for own, other in pairs])
+        likeness.value += _squared_cosine(kernel(channel), kernel(partners[channel]))
     per_small = taps * depth / _SMALL / total.value
     with code.loop(depth) as channel:
         factor = per_small / scales.broadcast(channel)
@@ -110,7 +115,26 @@ def filter_limits(weights: Pointer, scales: Pointer, shape: Sequence[int], gain:
     error = _MARGIN * _ROUNDING * gain * (1.7 + depth / 36)
     # Equal terms, as from constant weights, all round the same way, so their errors add up in full.
     copies = (repeats.value / taps - _HARMLESS_REPEATS).at_least(0).fma(_REPEAT_MARGIN, 1)
-    return shortfall.value.sqrt(), (peak.value * copies).sqrt() * (error / _TOLERANCE)
+    # Where the channels share one shape, their terms agree in sign and their small weights fall on the same pixel.
+    # Then the error is at its largest just as S is near its bound. Unrelated kernels have a likeness of 1 / taps.
+    parallel = ((likeness.value * (taps / depth) - 1) / (taps - 1)).at_least(0)
+    margin = (parallel * parallel).fma(_PARALLEL_MARGIN, 1)
+    return shortfall.value.sqrt(), (peak.value * copies).sqrt() * margin * (error / _TOLERANCE)
+
+
+def _squared_cosine(first: Sequence[Vector], second: Sequence[Vector]) -> Vector:
+    """Of the angle between two kernels. It is 0 if one is all zeros."""
+
+    def scaled(kernel: Sequence[Vector]) -> list[Vector]:
+        factor = 1 / (_sum(list(map(abs, kernel))) + _TINY_WEIGHT)  # So that no square overflows or vanishes.
+        return [weight * factor for weight in kernel]
+
+    def inner(left: Sequence[Vector], right: Sequence[Vector]) -> Vector:
+        return _sum([one * other for one, other in zip(left, right, strict=True)])
+
+    first, second = scaled(first), scaled(second)
+    both = inner(first, second)
+    return both * both / (inner(first, first) * inner(second, second) + _TINY_SQUARE)
 
 
 class Guard:
