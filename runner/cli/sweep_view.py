@@ -10,7 +10,7 @@ from runner.record.estimates import deciding_metric
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, columns, search_results
-from runner.record.wording import shown
+from runner.record.wording import shown, two_digits
 from runner.report.answer import answer
 from runner.report.study import Study
 from runner.sweep.validation import Plan
@@ -81,4 +81,4 @@ def _show_rows(names: Sequence[str], rows: Sequence[Row], file: str) -> None:
 
 def _mean_and_margin(row: Row, key: str) -> str:
     mean, high = row.get(f"{key}_mean"), row.get(f"{key}_high")
-    return shown(mean) if mean is None or high is None else f"{shown(mean)} +-{shown(float(f'{high - mean:.2g}'))}"
+    return shown(mean) if mean is None or high is None else f"{shown(mean)} +-{shown(two_digits(high - mean))}"

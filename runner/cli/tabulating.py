@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from runner.cli.markup import latex_table, latex_text, markdown_table, markdown_text
 from runner.cli.options import add_folders, add_where, comma_separated
+from runner.config.sweep import LABEL
 from runner.errors import ConfigError, offer
 from runner.record.estimates import Estimate, Setting, deciding_metric, having
 from runner.record.spreadsheet import csv_text
@@ -96,7 +97,7 @@ def _marked_up(
     markup: _Markup, lines: Sequence[_Line], metrics: Sequence[str], has_baseline: bool, decimals: int | None
 ) -> str:
     keys, counts = list(lines[0].setting.values), [line.count(metrics) for line in lines]
-    headings = ["setting" if key == "label" else key.removeprefix("set.") for key in keys]
+    headings = ["setting" if key == LABEL else key.removeprefix("set.") for key in keys]
     table = [
         list(map(markup.text, [heading, *(_value_text(line.setting.values[key]) for line in lines)]))
         for heading, key in zip(headings, keys, strict=True)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from runner.config.sweep import LABEL
 from runner.record.results import Row
 from runner.record.wording import is_number, shown
 from runner.tasks.metrics import is_higher_better, leading_keys
@@ -46,7 +47,7 @@ class Setting:
     def name(self) -> str:
         """Its label, then its other values: `Max pooling, train.lr=0.1`."""
         given = {key.removeprefix("set."): value for key, value in self.values.items() if value is not None}
-        label = [given.pop("label")] if "label" in given else []
+        label = [given.pop(LABEL)] if LABEL in given else []
         return ", ".join([*label, *(f"{key}={shown(value)}" for key, value in given.items())]) or "default"
 
     def by_seed(self, metric: str) -> dict[Any, float]:
@@ -95,9 +96,9 @@ def settings_of(rows: Iterable[Row], keys: Sequence[str]) -> list[Setting]:
     return [Setting({key: members[0].get(key) for key in others}, members) for members in grouped(rows, others)]
 
 
-def deciding_metric(rows: Sequence[Row], splits: Sequence[str] = ("test_", "train_", "val_")) -> str | None:
-    """The objective's leading metric, on the first of `splits` that has it; without an objective, the time."""
-    candidates = [key for split in splits for key in leading_keys(rows, split)]
+def deciding_metric(rows: Sequence[Row]) -> str | None:
+    """The objective's leading metric, on the first split that has it; without an objective, the time."""
+    candidates = [key for split in ("test_", "train_", "val_") for key in leading_keys(rows, split)]
     return next((key for key in (*candidates, "median_ms") if having(rows, key)), None)
 
 

@@ -18,6 +18,11 @@ def plain_setting(key: str, value: Any) -> Any:
     return value
 
 
+def two_digits(value: float) -> float:
+    """Rounded to two significant digits, which is all that a margin or a gap is worth."""
+    return float(f"{value:.2g}")
+
+
 def shown(value: Any) -> str:
     if value is None:
         return ""

@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
+from runner.config.sweep import LABEL
 from runner.record.estimates import Setting, best_first, deciding_metric, grouped, having, settings_of
 from runner.record.integrity import History, read_history
 from runner.record.results import Row
 from runner.record.sweep_folder import SweepFolder
 from runner.record.tables import Tables, columns, sweep_tables
 from runner.record.wording import shown
-from runner.report.text import CASE, MEASURES, SPLITS, batch_size, short_key
+from runner.report.text import MEASURES, SPLITS, batch_size, short_key
 from runner.tasks.metrics import is_higher_better, leading_keys, metrics_in
 
 
@@ -87,10 +88,10 @@ def _joining_cases(rows: Sequence[Row], keys: Sequence[str]) -> list[str]:
     tied = {key for a, b in pairs if len(grouped(known, [a, b])) < counts[a] * counts[b] for key in (a, b)}
     if not tied:
         return list(keys)
-    members = [key for key in keys if key in tied or key == CASE]
+    members = [key for key in keys if key in tied or key == LABEL]
     owners = {key.rpartition(".")[0] for key in members}
     shared = f"{owners.pop()}." if len(owners) == 1 else ""  # One layer's name need stand only once.
     for row in rows:
         name = Setting({key.removeprefix(shared): row[key] for key in members}, []).name
-        row[CASE] = f"{short_key(shared[:-1])}: {name}" if shared[:-1] else name
-    return [CASE, *(key for key in keys if key not in members)]
+        row[LABEL] = f"{short_key(shared[:-1])}: {name}" if shared[:-1] else name
+    return [LABEL, *(key for key in keys if key not in members)]

@@ -4,12 +4,12 @@ import math
 import re
 from typing import Any
 
+from runner.config.sweep import LABEL
 from runner.record.estimates import Estimate
 from runner.record.record import Record
-from runner.record.wording import shown
+from runner.record.wording import shown, two_digits
 from runner.tasks.metrics import describe
 
-CASE = "label"  # The key that names an entry of `sweep.cases`.
 # What a run measures whatever its objective is, the most telling first.
 MEASURES = {
     "median_ms": "median time (ms)",
@@ -51,7 +51,7 @@ def score(key: str, value: float) -> str:
 
 def gap(key: str, value: float) -> str:
     """A difference between two scores."""
-    rounded = float(f"{value:.2g}")
+    rounded = two_digits(value)
     return f"{shown(100 * rounded)} points" if is_share(key) else score(key, rounded)
 
 
@@ -78,7 +78,7 @@ def margin(found: Estimate) -> str:
     """Half an interval's width. Nothing if that is too small to change the digits of its mean."""
     if not found.margin or found.margin < 5e-5 * abs(found.mean):
         return ""
-    return f"±{shown(float(f'{found.margin:.2g}'))}"
+    return f"±{shown(two_digits(found.margin))}"
 
 
 def duration(ms: float) -> str:
@@ -98,7 +98,7 @@ def label(text: str, longest: int = 44) -> str:
 
 
 def short_key(key: str) -> str:
-    return "case" if key == CASE else key.removeprefix("set.")
+    return "case" if key == LABEL else key.removeprefix("set.")
 
 
 def batch_size(record: Record) -> int | None:

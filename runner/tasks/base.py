@@ -117,9 +117,6 @@ class Task:
             return targets.__array_namespace__().ones(len(targets))
         return per_example(self._weights(targets, emphasis))
 
-    def mean_loss(self, outputs: Array, targets: Array) -> Array:
-        return self.losses(outputs, targets).sum() / self.weights(targets).sum()
-
     def _losses(self, outputs: Array, targets: Array, emphasis: Emphasis) -> Array:
         raise NotImplementedError
 

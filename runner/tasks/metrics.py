@@ -30,10 +30,6 @@ def metrics_in(keys: Iterable[str]) -> tuple[Metric, ...]:
     return tuple(dict.fromkeys(filter(None, (describe(key) for key in keys if key not in METRICS))))
 
 
-def leading_metric(record: Mapping[str, Any]) -> Metric | None:
-    return next(iter(metrics_in(record["metrics"])), None)
-
-
 def leading_keys(rows: Iterable[Mapping[str, Any]], *prefixes: str) -> list[str]:
     """The columns that say how good these runs are: each one's leading metric, behind each of `prefixes`."""
     leading = dict.fromkeys(metric for row in rows for metric in metrics_in(row)[:1])
